@@ -20,6 +20,7 @@ by all examples. Every function but `init` also takes these options:
     duration=  the time that the steps span
     samples=   the draws for each example; the loss is their mean
     seed=      fixes the draws
+    sampler=   "random" (the default), "sobol" or "antithetic"
     noise=     a dict of the noise to use, with the axes (batch, sample, time, *shape)
 
 With `stderr=True`, `result.stderr` holds the standard errors of the loss and the gradients. In the equations,
@@ -143,6 +144,7 @@ It rests on:
     adjoint-gather: proved
     adjoint-state: proved
     adjoint-total: proved
+    derivative-absolute: proved
     derivative-add: proved
     derivative-cos: proved
     derivative-divide: proved
@@ -160,6 +162,7 @@ It rests on:
     expansion-power: proved
     expansion-scale: proved
     expansion-views: proved
+    hessian-smooth: proved
     law-std: proved
     metric-members: proved
     parallel-transport: proved
@@ -200,7 +203,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future, wait
 from fractions import Fraction
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
+from statistics import NormalDist
 from time import monotonic
 from types import FunctionType
 from typing import Any, NamedTuple, TextIO
@@ -219,7 +224,7 @@ def init(seed=None, **sizes):
 
 def forward(params, *, stderr=False, **inputs):
     """A Result with `loss`, `outputs` and `state`. `loss` is None if inputs that only it needs are left out."""
-    return INTERFACE.forward(params, inputs, stderr)
+    return INTERFACE.for_times(inputs).forward(params, inputs, stderr)
 
 
 def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
@@ -228,12 +233,12 @@ def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
     `wrt` names parameters (by default all), real inputs or states. With `per_example`, the gradients of parameters
     keep a batch axis and leave the penalty out.
     """
-    return INTERFACE.gradient(params, inputs, wrt, per_example, stderr)
+    return INTERFACE.for_times(inputs).gradient(params, inputs, wrt, per_example, stderr)
 
 
 def vjp(params, *, wrt=None, **inputs):
     """What `forward` gives, and a function from a dict of cotangents, for outputs and "loss", to a dict of gradients."""
-    return INTERFACE.vjp(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).vjp(params, inputs, wrt)
 
 
 def jacobian(params, of, *, wrt=None, **inputs):
@@ -241,17 +246,23 @@ def jacobian(params, of, *, wrt=None, **inputs):
 
     `of="loss"` gives the scores: the gradient of each example's and each step's own term, without the penalty.
     """
-    return INTERFACE.jacobian(params, inputs, of, wrt)
+    return INTERFACE.for_times(inputs).jacobian(params, inputs, of, wrt)
 
 
-def hessian(params, *, wrt=None, **inputs):
-    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared."""
-    return INTERFACE.hessian(params, inputs, wrt)
+def hessian(params, *, wrt=None, stderr=False, **inputs):
+    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared.
+
+    With `stderr`, a pair: that matrix, and the standard errors that sampling gives its entries.
+    """
+    return INTERFACE.for_times(inputs).hessian(params, inputs, wrt, stderr)
 
 
-def hvp(params, vector, *, wrt=None, **inputs):
-    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`."""
-    return INTERFACE.hvp(params, vector, inputs, wrt)
+def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
+    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`.
+
+    With `stderr`, a pair: that dict, and one of its standard errors.
+    """
+    return INTERFACE.for_times(inputs).hvp(params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -262,7 +273,7 @@ def objective(params, *, wrt=None, **inputs):
     x holds the parameters `wrt` (by default all), in the order declared. `f` also has `hessian(x)`, `hvp(x, vector)`,
     `output(x, name)` and `jacobian(x, of)`.
     """
-    return INTERFACE.objective(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).objective(params, inputs, wrt)
 
 
 # ======================================================================================================================
@@ -2979,6 +2990,2153 @@ def tangent_lanes(kernel):
         grad_start[p, j] = t349[p, j]
 
 
+def sampled_hvp_lanes(kernel):
+    real = kernel.real
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    radius = kernel.argument("radius", PER_CALL)
+    given_frame = kernel.argument("given:frame", PER_CALL)
+    direction_radius = kernel.argument("direction:radius", PER_CALL)
+    start = kernel.argument("start", PER_CALL, 2)
+    direction_start = kernel.argument("direction:start", PER_CALL, 2)
+    given_x = kernel.argument("given:x", PER_CALL)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    start_frame = kernel.argument("start:frame", PER_ROW, 2, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    table_1 = kernel.argument("table:1", PER_CALL, 2)
+    table_0 = kernel.argument("table:0", PER_CALL, 2)
+    watch_gradient_0_of_hvp = kernel.argument("watch:gradient.0_of_hvp", PER_ROW, 4)
+    watch_gradient_1_of_hvp = kernel.argument("watch:gradient.1_of_hvp", PER_ROW, 4)
+    watch_gradient_2_of_hvp = kernel.argument("watch:gradient.2_of_hvp", PER_ROW, 4)
+    watch_gradient_3_of_hvp = kernel.argument("watch:gradient.3_of_hvp", PER_ROW, 4)
+    watch_gradient_4_of_hvp = kernel.argument("watch:gradient.4_of_hvp", PER_ROW, 4)
+    watch_gradient_5_of_hvp = kernel.argument("watch:gradient.5_of_hvp", PER_ROW, 4)
+    watch_gradient_6_of_hvp = kernel.argument("watch:gradient.6_of_hvp", PER_ROW, 4)
+    watch_gradient_7_of_hvp = kernel.argument("watch:gradient.7_of_hvp", PER_ROW, 4)
+    watch_gradient_8_of_hvp = kernel.argument("watch:gradient.8_of_hvp", PER_ROW, 4)
+    watch_gradient_9_of_hvp = kernel.argument("watch:gradient.9_of_hvp", PER_ROW, 4)
+    watch_gradient_10_of_hvp = kernel.argument("watch:gradient.10_of_hvp", PER_ROW, 4)
+    watch_gradient_11_of_hvp = kernel.argument("watch:gradient.11_of_hvp", PER_ROW, 4)
+    watch_gradient_12_of_hvp = kernel.argument("watch:gradient.12_of_hvp", PER_ROW, 4)
+    watch_gradient_13_of_hvp = kernel.argument("watch:gradient.13_of_hvp", PER_ROW, 4)
+    watch_gradient_14_of_hvp = kernel.argument("watch:gradient.14_of_hvp", PER_ROW, 4)
+    watch_gradient_15_of_hvp = kernel.argument("watch:gradient.15_of_hvp", PER_ROW, 4)
+    watch_gradient_16_of_hvp = kernel.argument("watch:gradient.16_of_hvp", PER_ROW, 4)
+    watch_gradient_17_of_hvp = kernel.argument("watch:gradient.17_of_hvp", PER_ROW, 4)
+    watch_gradient_18_of_hvp = kernel.argument("watch:gradient.18_of_hvp", PER_ROW, 4)
+    watch_gradient_19_of_hvp = kernel.argument("watch:gradient.19_of_hvp", PER_ROW, 4)
+    watch_gradient_20_of_hvp = kernel.argument("watch:gradient.20_of_hvp", PER_ROW, 4)
+    watch_gradient_21_of_hvp = kernel.argument("watch:gradient.21_of_hvp", PER_ROW, 4)
+    watch_gradient_22_of_hvp = kernel.argument("watch:gradient.22_of_hvp", PER_ROW, 4)
+    watch_gradient_23_of_hvp = kernel.argument("watch:gradient.23_of_hvp", PER_ROW, 4)
+    watch_gradient_24_of_hvp = kernel.argument("watch:gradient.24_of_hvp", PER_ROW, 4)
+    watch_gradient_25_of_hvp = kernel.argument("watch:gradient.25_of_hvp", PER_ROW, 4)
+    grad_radius = kernel.summand("grad:radius")
+    check_path0_of_hvp = kernel.summand("check:path0_of_hvp")
+    check_path1_of_hvp = kernel.summand("check:path1_of_hvp")
+    check_path2_of_hvp = kernel.summand("check:path2_of_hvp")
+    check_path3_of_hvp = kernel.summand("check:path3_of_hvp")
+    check_loss_of_hvp = kernel.summand("check:loss_of_hvp")
+    grad_start = kernel.summand("grad:start", 2)
+    frame = kernel.state(2, 2)
+    along_frame = kernel.state(2, 2)
+    x = kernel.state(2)
+    along_x = kernel.state(2)
+    carry_along_frame = kernel.state(2, 2)
+    d_frame_next = kernel.state(2, 2)
+    carry_along_x = kernel.state(2)
+    d_x_next = kernel.state(2)
+    t153 = kernel.buffer(SHARED)
+    t948 = kernel.buffer(SHARED)
+    t55 = kernel.buffer(SHARED)
+    t949 = kernel.buffer(SHARED)
+    t950 = kernel.buffer(SHARED)
+    t952 = kernel.buffer(SHARED)
+    t954 = kernel.buffer(SHARED)
+    t955 = kernel.buffer(SHARED)
+    t78 = kernel.buffer(SHARED)
+    t951 = kernel.buffer(SHARED, 2, joined=True)
+    t8 = kernel.buffer(SHARED)
+    t956 = kernel.buffer(SHARED, 2, joined=True)
+    frame_init = kernel.buffer(SHARED, 2, 2)
+    t1 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(SHARED, 2, 2)
+    t10 = kernel.buffer(SHARED, 2)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(TAPE, 2)
+    t12 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(BLOCK, 2)
+    t20 = kernel.buffer(TAPE)
+    t22 = kernel.buffer(TAPE)
+    t15 = kernel.buffer(TAPE, 2)
+    t24 = kernel.buffer(TAPE)
+    t14 = kernel.buffer(TAPE, 2)
+    t27 = kernel.buffer(TAPE)
+    t31 = kernel.buffer(TAPE)
+    t17 = kernel.buffer(TAPE, 2)
+    t16 = kernel.buffer(TAPE, 2)
+    t33 = kernel.buffer(TAPE)
+    t37 = kernel.buffer(TAPE)
+    t38 = kernel.buffer(TAPE)
+    t23 = kernel.buffer(TAPE)
+    t46 = kernel.buffer(TAPE)
+    t50 = kernel.buffer(TAPE)
+    t52 = kernel.buffer(TAPE)
+    t32 = kernel.buffer(TAPE, 2, joined=True)
+    t43 = kernel.buffer(TAPE)
+    t49 = kernel.buffer(TAPE)
+    t29 = kernel.buffer(TAPE)
+    t73 = kernel.buffer(TAPE)
+    t44 = kernel.buffer(TAPE)
+    t35 = kernel.buffer(TAPE)
+    t76 = kernel.buffer(TAPE)
+    t47 = kernel.buffer(TAPE, 2, joined=True)
+    t79 = kernel.buffer(TAPE)
+    t41 = kernel.buffer(TAPE)
+    t82 = kernel.buffer(TAPE)
+    t84 = kernel.buffer(TAPE)
+    t88 = kernel.buffer(TAPE)
+    t71 = kernel.buffer(TAPE)
+    t90 = kernel.buffer(TAPE)
+    t72 = kernel.buffer(TAPE)
+    t18 = kernel.buffer(TAPE, 2)
+    t66 = kernel.buffer(TAPE, 2, joined=True)
+    t51 = kernel.buffer(TAPE)
+    t69 = kernel.buffer(TAPE, 2, joined=True)
+    t53 = kernel.buffer(TAPE)
+    t91 = kernel.buffer(TAPE, 2, joined=True)
+    t77 = kernel.buffer(TAPE)
+    t89 = kernel.buffer(TAPE, 2, joined=True)
+    t75 = kernel.buffer(TAPE)
+    t19 = kernel.buffer(TAPE, 2)
+    t54 = kernel.buffer(POINT, 2, joined=True)
+    t59 = kernel.buffer(POINT, 2, joined=True)
+    t62 = kernel.buffer(POINT, 2, joined=True)
+    t63 = kernel.buffer(POINT, 2, joined=True)
+    t80 = kernel.buffer(POINT, 2, joined=True)
+    t85 = kernel.buffer(POINT, 2, joined=True)
+    t86 = kernel.buffer(POINT, 2, joined=True)
+    t87 = kernel.buffer(POINT, 2, joined=True)
+    t92 = kernel.buffer(POINT, 2, joined=True)
+    t93 = kernel.buffer(POINT, 2, joined=True)
+    t112 = kernel.buffer(POINT, 2, joined=True)
+    t113 = kernel.buffer(POINT, 2, joined=True)
+    t114 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t115 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t116 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t117 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t118 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t119 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t120 = kernel.buffer(TAPE, 2, 2)
+    t129 = kernel.buffer(TAPE, 2, 2)
+    t121 = kernel.buffer(TAPE, 2, 2)
+    t131 = kernel.buffer(TAPE, 2, 2)
+    t122 = kernel.buffer(POINT, 2, 2)
+    t123 = kernel.buffer(POINT, 2, 2)
+    t133 = kernel.buffer(TAPE, 2, 2)
+    t134 = kernel.buffer(TAPE, 2, 2)
+    t124 = kernel.buffer(POINT, 2, 2)
+    t125 = kernel.buffer(POINT, 2, 2)
+    t136 = kernel.buffer(TAPE, 2, 2)
+    t137 = kernel.buffer(TAPE, 2, 2)
+    t130 = kernel.buffer(TAPE, 2)
+    t96 = kernel.buffer(TAPE)
+    t98 = kernel.buffer(TAPE)
+    t132 = kernel.buffer(TAPE, 2)
+    t101 = kernel.buffer(TAPE)
+    t103 = kernel.buffer(TAPE)
+    t104 = kernel.buffer(TAPE)
+    t138 = kernel.buffer(TAPE, 2)
+    t106 = kernel.buffer(TAPE)
+    t107 = kernel.buffer(TAPE)
+    t108 = kernel.buffer(TAPE)
+    t135 = kernel.buffer(TAPE, 2)
+    t110 = kernel.buffer(TAPE)
+    t111 = kernel.buffer(TAPE)
+    t94 = kernel.buffer(POINT, 2, joined=True)
+    t140 = kernel.buffer(POINT, 2, joined=True)
+    t99 = kernel.buffer(POINT, 2, joined=True)
+    t142 = kernel.buffer(POINT, 2, joined=True)
+    t105 = kernel.buffer(POINT, 2, joined=True)
+    t143 = kernel.buffer(POINT, 2, joined=True)
+    t109 = kernel.buffer(POINT, 2, joined=True)
+    t146 = kernel.buffer(POINT, 2, joined=True)
+    t150 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t149 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t151 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t152 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t155 = kernel.buffer(POINT, 2, 2)
+    t156 = kernel.buffer(POINT, 2, 2)
+    t157 = kernel.buffer(POINT, 2, 2)
+    t158 = kernel.buffer(POINT, 2, 2)
+    t126 = kernel.buffer(POINT, 2, 2)
+    t159 = kernel.buffer(POINT, 2, 2)
+    t160 = kernel.buffer(POINT, 2, 2)
+    t161 = kernel.buffer(POINT, 2, 2)
+    t162 = kernel.buffer(POINT, 2, 2)
+    t163 = kernel.buffer(POINT, 2, 2)
+    t164 = kernel.buffer(POINT, 2, 2)
+    t165 = kernel.buffer(POINT, 2, 2)
+    t166 = kernel.buffer(POINT, 2, 2)
+    t127 = kernel.buffer(POINT, 2, 2)
+    t128 = kernel.buffer(POINT, 2, 2)
+    final_x = kernel.buffer(POINT, 2)
+    final_along_x = kernel.buffer(POINT, 2)
+    t193 = kernel.buffer(POINT, 2, joined=True)
+    t196 = kernel.buffer(POINT, 2, joined=True)
+    along_x_was = kernel.buffer(TAPE, 2)
+    t214 = kernel.buffer(SHARED)
+    t217 = kernel.buffer(POINT, 2, 2)
+    t219 = kernel.buffer(POINT, 2, 2)
+    negative_carry_along_frame = kernel.buffer(POINT, 2, 2)
+    negative_d_frame_next = kernel.buffer(POINT, 2, 2)
+    t224 = kernel.buffer(POINT, 2)
+    t225 = kernel.buffer(POINT, 2)
+    t226 = kernel.buffer(POINT, 2)
+    t227 = kernel.buffer(POINT, 2)
+    t228 = kernel.buffer(POINT, 2)
+    frame_was = kernel.buffer(TAPE, 2, 2)
+    along_frame_was = kernel.buffer(TAPE, 2, 2)
+    t229 = kernel.buffer(POINT, 2)
+    t230 = kernel.buffer(POINT, 2)
+    t220 = kernel.buffer(POINT, 2)
+    t231 = kernel.buffer(POINT, 2)
+    t221 = kernel.buffer(POINT, 2)
+    t222 = kernel.buffer(POINT, 2)
+    t223 = kernel.buffer(POINT, 2)
+    t234 = kernel.buffer(POINT, 2, 2)
+    t236 = kernel.buffer(POINT, 2, 2)
+    t238 = kernel.buffer(POINT, 2, 2)
+    t240 = kernel.buffer(POINT, 2, 2)
+    t242 = kernel.buffer(POINT, 2, 2)
+    t247 = kernel.buffer(POINT, 2, 2)
+    t250 = kernel.buffer(POINT, 2, 2)
+    t251 = kernel.buffer(POINT, 2, 2)
+    t252 = kernel.buffer(POINT, 2, 2)
+    t253 = kernel.buffer(POINT, 2, 2)
+    t257 = kernel.buffer(POINT, 2, 2)
+    t258 = kernel.buffer(POINT, 2, 2)
+    t274 = kernel.buffer(POINT, 2, 2)
+    t292 = kernel.buffer(BLOCK)
+    t297 = kernel.buffer(SHARED)
+    t299 = kernel.buffer(POINT, 2, joined=True)
+    t199 = kernel.buffer(BLOCK)
+    t200 = kernel.buffer(BLOCK)
+    t303 = kernel.buffer(BLOCK)
+    t313 = kernel.buffer(SHARED)
+    t319 = kernel.buffer(BLOCK)
+    t323 = kernel.buffer(POINT, 2, joined=True)
+    t326 = kernel.buffer(BLOCK)
+    t275 = kernel.buffer(POINT, 2, 2)
+    t276 = kernel.buffer(POINT, 2, 2)
+    t346 = kernel.buffer(SHARED)
+    t344 = kernel.buffer(BLOCK)
+    t201 = kernel.buffer(BLOCK)
+    t202 = kernel.buffer(BLOCK)
+    t366 = kernel.buffer(SHARED)
+    t355 = kernel.buffer(BLOCK)
+    t375 = kernel.buffer(BLOCK)
+    t379 = kernel.buffer(POINT, 2, joined=True)
+    t383 = kernel.buffer(BLOCK)
+    t277 = kernel.buffer(POINT, 2, 2)
+    t205 = kernel.buffer(BLOCK)
+    t206 = kernel.buffer(BLOCK)
+    t207 = kernel.buffer(BLOCK)
+    t203 = kernel.buffer(BLOCK)
+    t204 = kernel.buffer(BLOCK)
+    t280 = kernel.buffer(POINT, 2, 2)
+    t281 = kernel.buffer(POINT, 2, 2)
+    t208 = kernel.buffer(BLOCK)
+    t209 = kernel.buffer(BLOCK)
+    t315 = kernel.buffer(BLOCK)
+    t332 = kernel.buffer(BLOCK)
+    t213 = kernel.buffer(BLOCK)
+    t369 = kernel.buffer(BLOCK)
+    t390 = kernel.buffer(BLOCK)
+    t245 = kernel.buffer(POINT, 2, 2)
+    t249 = kernel.buffer(POINT, 2, 2)
+    t254 = kernel.buffer(POINT, 2, 2)
+    t256 = kernel.buffer(POINT, 2, 2)
+    t259 = kernel.buffer(POINT, 2, 2)
+    t260 = kernel.buffer(POINT, 2, 2)
+    t263 = kernel.buffer(POINT, 2, 2)
+    t265 = kernel.buffer(POINT, 2, 2)
+    t267 = kernel.buffer(POINT, 2, 2)
+    t268 = kernel.buffer(POINT, 2, 2)
+    t269 = kernel.buffer(POINT, 2, 2)
+    t270 = kernel.buffer(POINT, 2, 2)
+    t271 = kernel.buffer(POINT, 2, 2)
+    t272 = kernel.buffer(POINT, 2, 2)
+    t273 = kernel.buffer(POINT, 2, 2)
+    t402 = kernel.buffer(POINT, 2, joined=True)
+    t439 = kernel.buffer(POINT, 2, joined=True)
+    t463 = kernel.buffer(POINT, 2, joined=True)
+    t523 = kernel.buffer(POINT, 2)
+    t474 = kernel.buffer(POINT, 2, joined=True)
+    t525 = kernel.buffer(POINT, 2)
+    t520 = kernel.buffer(POINT, 2)
+    t504 = kernel.buffer(POINT, 2, 2)
+    t505 = kernel.buffer(POINT, 2, 2)
+    t522 = kernel.buffer(POINT, 2)
+    t506 = kernel.buffer(POINT, 2, 2)
+    t507 = kernel.buffer(POINT, 2, 2)
+    t508 = kernel.buffer(POINT, 2, 2)
+    t509 = kernel.buffer(POINT, 2, 2)
+    t528 = kernel.buffer(POINT, 2, 2)
+    t530 = kernel.buffer(POINT, 2, 2)
+    t532 = kernel.buffer(POINT, 2, 2)
+    t534 = kernel.buffer(POINT, 2, 2)
+    t539 = kernel.buffer(POINT, 2)
+    t540 = kernel.buffer(POINT, 2)
+    t541 = kernel.buffer(POINT, 2)
+    t542 = kernel.buffer(POINT, 2)
+    t543 = kernel.buffer(POINT, 2)
+    t544 = kernel.buffer(POINT, 2)
+    t545 = kernel.buffer(POINT, 2)
+    t546 = kernel.buffer(POINT, 2)
+    t535 = kernel.buffer(POINT, 2)
+    t536 = kernel.buffer(POINT, 2)
+    t537 = kernel.buffer(POINT, 2)
+    t538 = kernel.buffer(POINT, 2)
+    t548 = kernel.buffer(POINT, 2, 2)
+    t550 = kernel.buffer(POINT, 2, 2)
+    t551 = kernel.buffer(POINT, 2, 2)
+    t552 = kernel.buffer(POINT, 2, 2)
+    t553 = kernel.buffer(POINT, 2, 2)
+    t554 = kernel.buffer(POINT, 2, 2)
+    t278 = kernel.buffer(POINT, 2, 2)
+    t563 = kernel.buffer(POINT, 2, 2)
+    t279 = kernel.buffer(POINT, 2, 2)
+    t564 = kernel.buffer(POINT, 2, 2)
+    t591 = kernel.buffer(BLOCK)
+    t606 = kernel.buffer(BLOCK)
+    t282 = kernel.buffer(POINT, 2, 2)
+    t283 = kernel.buffer(POINT, 2, 2)
+    t565 = kernel.buffer(POINT, 2, 2)
+    t566 = kernel.buffer(POINT, 2, 2)
+    t284 = kernel.buffer(POINT, 2, 2)
+    t285 = kernel.buffer(POINT, 2, 2)
+    t567 = kernel.buffer(POINT, 2, 2)
+    t568 = kernel.buffer(POINT, 2, 2)
+    t651 = kernel.buffer(BLOCK)
+    t210 = kernel.buffer(BLOCK)
+    t663 = kernel.buffer(BLOCK)
+    t211 = kernel.buffer(BLOCK)
+    t212 = kernel.buffer(BLOCK)
+    t617 = kernel.buffer(BLOCK)
+    t677 = kernel.buffer(BLOCK)
+    t723 = kernel.buffer(POINT, 2, joined=True)
+    t734 = kernel.buffer(POINT, 2, joined=True)
+    t737 = kernel.buffer(POINT, 2)
+    t688 = kernel.buffer(POINT, 2, joined=True)
+    t697 = kernel.buffer(POINT, 2, joined=True)
+    t738 = kernel.buffer(POINT, 2)
+    t707 = kernel.buffer(POINT, 2, joined=True)
+    t716 = kernel.buffer(POINT, 2, joined=True)
+    t556 = kernel.buffer(POINT, 2, 2)
+    t558 = kernel.buffer(POINT, 2, 2)
+    t559 = kernel.buffer(POINT, 2, 2)
+    t560 = kernel.buffer(POINT, 2, 2)
+    t561 = kernel.buffer(POINT, 2, 2)
+    t562 = kernel.buffer(POINT, 2, 2)
+    t510 = kernel.buffer(POINT, 2, 2)
+    t511 = kernel.buffer(POINT, 2, 2)
+    t512 = kernel.buffer(POINT, 2, 2)
+    t740 = kernel.buffer(POINT, 2, 2)
+    t746 = kernel.buffer(POINT, 2, 2)
+    t741 = kernel.buffer(POINT, 2, 2)
+    t747 = kernel.buffer(POINT, 2, 2)
+    t742 = kernel.buffer(POINT, 2, 2)
+    t513 = kernel.buffer(POINT, 2, 2)
+    t514 = kernel.buffer(POINT, 2, 2)
+    t515 = kernel.buffer(POINT, 2, 2)
+    t516 = kernel.buffer(POINT, 2, 2)
+    t517 = kernel.buffer(POINT, 2, 2)
+    t518 = kernel.buffer(POINT, 2, 2)
+    t748 = kernel.buffer(POINT, 2, 2)
+    t749 = kernel.buffer(POINT, 2, 2)
+    t743 = kernel.buffer(POINT, 2, 2)
+    t750 = kernel.buffer(POINT, 2, 2)
+    t744 = kernel.buffer(POINT, 2, 2)
+    t751 = kernel.buffer(POINT, 2, 2)
+    t745 = kernel.buffer(POINT, 2, 2)
+    final_carry_along_frame = kernel.buffer(POINT, 2, 2)
+    final_d_frame_next = kernel.buffer(POINT, 2, 2)
+    final_d_x_next = kernel.buffer(POINT, 2)
+    t900 = kernel.buffer(POINT)
+    t924 = kernel.buffer(POINT)
+    t943 = kernel.buffer(POINT)
+    t834 = kernel.buffer(POINT, 4, joined=True)
+    t839 = kernel.buffer(POINT, 4, joined=True)
+    t844 = kernel.buffer(POINT, 4, joined=True)
+    t849 = kernel.buffer(POINT, 4, joined=True)
+    t854 = kernel.buffer(POINT, 4, joined=True)
+    t859 = kernel.buffer(POINT, 4, joined=True)
+    t864 = kernel.buffer(POINT, 4, joined=True)
+    t869 = kernel.buffer(POINT, 4, joined=True)
+    t874 = kernel.buffer(POINT, 4, joined=True)
+    t879 = kernel.buffer(POINT, 4, joined=True)
+    t884 = kernel.buffer(POINT, 4, joined=True)
+    t889 = kernel.buffer(POINT, 4, joined=True)
+    t894 = kernel.buffer(POINT, 4, joined=True)
+    t899 = kernel.buffer(POINT, 4, joined=True)
+    t903 = kernel.buffer(POINT, 4, joined=True)
+    t908 = kernel.buffer(POINT, 4, joined=True)
+    t913 = kernel.buffer(POINT, 4, joined=True)
+    t918 = kernel.buffer(POINT, 4, joined=True)
+    t923 = kernel.buffer(POINT, 4, joined=True)
+    t927 = kernel.buffer(POINT, 4, joined=True)
+    t932 = kernel.buffer(POINT, 4, joined=True)
+    t937 = kernel.buffer(POINT, 4, joined=True)
+    t942 = kernel.buffer(POINT, 4, joined=True)
+    t946 = kernel.buffer(POINT, 4, joined=True)
+    t960 = kernel.buffer(SHARED)
+    d_frame_init = kernel.buffer(SHARED, 2, 2)
+    t961 = kernel.buffer(SHARED)
+    t953 = kernel.buffer(SHARED)
+    t962 = kernel.buffer(SHARED)
+    t999 = kernel.buffer(SHARED, 2)
+    t963 = kernel.buffer(SHARED)
+    t1001 = kernel.buffer(SHARED, 2)
+    t1015 = kernel.buffer(SHARED, 2, joined=True)
+    t13 = kernel.accumulator(ROW)
+    t171 = kernel.accumulator(ROW)
+    t173 = kernel.accumulator(ROW)
+    t174 = kernel.accumulator(ROW)
+    t806 = kernel.accumulator(ROW)
+    t807 = kernel.accumulator(ROW)
+    t808 = kernel.accumulator(ROW)
+    t809 = kernel.accumulator(ROW)
+    t810 = kernel.accumulator(ROW)
+    t811 = kernel.accumulator(ROW)
+    t812 = kernel.accumulator(ROW)
+    t813 = kernel.accumulator(ROW)
+    t814 = kernel.accumulator(ROW)
+    t815 = kernel.accumulator(ROW)
+    t816 = kernel.accumulator(ROW)
+    t817 = kernel.accumulator(ROW)
+    t818 = kernel.accumulator(ROW)
+    t819 = kernel.accumulator(ROW)
+    t820 = kernel.accumulator(ROW)
+    t821 = kernel.accumulator(ROW)
+    t822 = kernel.accumulator(ROW)
+    t823 = kernel.accumulator(ROW)
+    t824 = kernel.accumulator(ROW)
+    t825 = kernel.accumulator(ROW)
+    t826 = kernel.accumulator(ROW)
+    t827 = kernel.accumulator(SHARED, 2, 2)
+    t828 = kernel.accumulator(SHARED, 2, 2)
+    t783 = kernel.accumulator(SHARED)
+    t786 = kernel.accumulator(SHARED)
+    t789 = kernel.accumulator(SHARED)
+    t760 = kernel.accumulator(SHARED)
+    t762 = kernel.accumulator(SHARED)
+    t765 = kernel.accumulator(SHARED)
+    t767 = kernel.accumulator(SHARED)
+    t769 = kernel.accumulator(SHARED)
+    t771 = kernel.accumulator(SHARED)
+    t773 = kernel.accumulator(SHARED)
+    t775 = kernel.accumulator(SHARED)
+    t777 = kernel.accumulator(SHARED)
+    t780 = kernel.accumulator(SHARED)
+    t795 = kernel.accumulator(SHARED)
+    t797 = kernel.accumulator(SHARED)
+    t799 = kernel.accumulator(SHARED)
+    t801 = kernel.accumulator(SHARED)
+    t803 = kernel.accumulator(SHARED)
+    t805 = kernel.accumulator(SHARED)
+    t791 = kernel.accumulator(SHARED)
+    t793 = kernel.accumulator(SHARED)
+    t7 = kernel.accumulator(SHARED)
+    t185 = kernel.accumulator(SHARED)
+    t186 = kernel.accumulator(SHARED)
+    t198 = kernel.accumulator(SHARED)
+    t190 = kernel.accumulator(SHARED)
+    t829 = kernel.accumulator(SHARED, 2)
+    p = kernel.allocate()
+    t153[p] = t153_ = rounded(0.5 * step_dt[p])
+    t214[p] = where(t153_ == 0.0, 1.0, real(0.0))
+    t947 = rounded(radius[p] * radius[p])
+    t948[p] = t948_ = 1.0 / t947
+    t55[p] = t55_ = rounded(0.5 * t948_)
+    t297[p] = where(t55_ == 0.0, 1.0, real(0.0))
+    t313[p] = where(radius[p] == 0.0, 1.0, real(0.0))
+    t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
+    t366[p] = where(direction_radius[p] == 0.0, 1.0, real(0.0))
+    t949[p] = t949_ = sin(start[p, 0])
+    t950[p] = t950_ = 1.0 / t949_
+    t951[p, 0] = 1.0
+    t951[p, 1] = t950_
+    t952[p] = t952_ = 1.0 / radius[p]
+    t953[p] = where(-(t952_ * t952_) == 0.0, 1.0, real(0.0))
+    t954[p] = t954_ = cos(start[p, 0])
+    t955[p] = t955_ = rounded(direction_start[p, 0] * where(absolute(t949_) == np.inf, 0.0, t954_))
+    t956[p, 0] = 0.0
+    t957 = rounded(-(t950_ * t950_))
+    t956[p, 1] = t955_ * t957
+    t958 = rounded(t948_ * t948_)
+    t959 = rounded(-t958)
+    t78[p] = t78_ = rounded(direction_radius[p] * (2.0 * radius[p]) * t959 * 0.5)
+    t346[p] = where(t78_ == 0.0, 1.0, real(0.0))
+    t960[p] = where(t952_ == 0.0, 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    t961[p] = where(t959 == 0.0, 1.0, real(0.0))
+    t962[p] = -2.0 * (t958 * t948_)
+    t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t963[p] = where(t957 == 0.0, 1.0, real(0.0))
+    t964 = where(~(t947 > 0.0), 1.0, real(0.0))
+    t965 = t964 != 0.0
+    t5[p] = where(t965 | isnan(t947 - t947), 1.0, real(0.0))
+    t12[p] = where(t965, 1.0, real(0.0))
+    for i in kernel.around(2, 2):
+        for j in kernel.along(2):
+            t966 = real(i) == real(j)
+            frame_init[p, i, j] = frame_init_ = where(t966, t951[p, j], 0.0) / radius[p]
+            t967 = where(t966, t956[p, j], 0.0) * t952[p] + direction_radius[p] * -(frame_init_ * t952[p])
+            t9[p, i, j] = where(t8[p] != 0.0, 0.0, t967)
+    for j in kernel.along(2):
+        t10[p, j] = where(t1[p] != 0.0, 0.0, direction_start[p, j])
+
+    for group in kernel.groups():
+        for p in group.points():
+            t2 = sin(where(t1[p] != 0.0, start_x[p, 0], start[p, 0]))
+            t3 = rounded(radius[p] * t2)
+            t4 = rounded(t3 * t3)
+            t6 = where((t5[p] != 0.0) | (~(t4 > 0.0) | isnan(t4 - t4)), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            for i in kernel.around(2, 2):
+                for j in kernel.along(2):
+                    frame[p, i, j] = where(t8[p] != 0.0, start_frame[p, i, j], frame_init[p, i, j])
+                    along_frame[p, i, j] = t9[p, i, j]
+            for j in kernel.along(2):
+                x[p, j] = where(t1[p] != 0.0, start_x[p, j], start[p, j])
+                along_x[p, j] = t10[p, j]
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for p in block.points():
+                for j in kernel.along(2):
+                    t11[p, j] = sqrt_step_dt[p] * dW_noise[p, j]
+                t13.add(t12[p], p)
+            for step in block.each_step():
+                for p in step.points():
+                    for i in kernel.around(2, 2):
+                        t14_so_far = kernel.running(p, "sum")
+                        t15_so_far = kernel.running(p, "sum")
+                        t16_so_far = kernel.running(p, "sum")
+                        t17_so_far = kernel.running(p, "sum")
+                        t18_so_far = kernel.running(p, "sum")
+                        t19_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            frame_was[p, i, j] = frame[p, i, j]
+                            t14_so_far.add(frame[p, i, j] * table_1[p, j], j)
+                            t15_so_far.add(along_frame[p, i, j] * table_1[p, j], j)
+                            t16_so_far.add(frame[p, i, j] * table_0[p, j], j)
+                            t17_so_far.add(along_frame[p, i, j] * table_0[p, j], j)
+                            along_frame_was[p, i, j] = along_frame[p, i, j]
+                            t18_so_far.add(frame[p, i, j] * t11[p, j], j)
+                            t19_so_far.add(along_frame[p, i, j] * t11[p, j], j)
+                        t14[p, i] = t14_so_far.value
+                        t15[p, i] = t15_so_far.value
+                        t16[p, i] = t16_so_far.value
+                        t17[p, i] = t17_so_far.value
+                        t18[p, i] = t18_so_far.value
+                        t19[p, i] = t19_so_far.value
+                    t20[p] = t20_ = sin(x[p, 0])
+                    t21 = rounded(radius[p] * t20_)
+                    t22[p] = t22_ = rounded(t21 * t21)
+                    t23[p] = t23_ = 1.0 / t22_
+                    t24[p] = t24_ = cos(x[p, 0])
+                    t25 = -t20_
+                    t26 = rounded(along_x[p, 0] * t25)
+                    t27[p] = t27_ = t15[p, 0] * t24_ + t26 * t14[p, 0]
+                    t28 = rounded(t14[p, 0] * t24_)
+                    t29[p] = t29_ = t27_ * radius[p] + direction_radius[p] * t28
+                    t30 = rounded(2.0 * t21)
+                    t31[p] = t31_ = rounded(t30 * radius[p])
+                    t32[p, 0] = t32_ = rounded(t31_ * t24_)
+                    t32[p, 1] = t32__2 = real(0.0)
+                    t33[p] = t33_ = t17[p, 0] * t24_ + t26 * t16[p, 0]
+                    t34 = rounded(t16[p, 0] * t24_)
+                    t35[p] = t35_ = t33_ * radius[p] + direction_radius[p] * t34
+                    t36 = rounded(along_x[p, 0] * t24_)
+                    t37[p] = t37_ = direction_radius[p] * t20_ + t36 * radius[p]
+                    t38[p] = t38_ = rounded(t37_ * t30)
+                    t39 = rounded(t23_ * t23_)
+                    t40 = rounded(-t39)
+                    t41[p] = t41_ = rounded(t38_ * t40)
+                    t42 = rounded(t28 * radius[p])
+                    t43[p] = t43_ = rounded(t42 * 2.0)
+                    t44[p] = t44_ = rounded(-2.0 * (t39 * t23_))
+                    t45 = rounded(t37_ * 2.0)
+                    t46[p] = t46_ = t45 * radius[p] + direction_radius[p] * t30
+                    t47[p, 0] = t47_ = t46_ * t24_ + t26 * t31_
+                    t47[p, 1] = t47__2 = real(0.0)
+                    t48 = rounded(t34 * radius[p])
+                    t49[p] = t49_ = rounded(t48 * 2.0)
+                    t50[p] = t50_ = rounded(t42 * t30)
+                    t51[p] = t51_ = rounded(t50_ * t40)
+                    t52[p] = t52_ = rounded(t48 * t30)
+                    t53[p] = t53_ = rounded(t52_ * t40)
+                    t54[p, 0] = 0.0
+                    t56 = rounded(-(t55[p] * t32_))
+                    t54[p, 1] = t56 * t14[p, 1]
+                    t57 = rounded(0.5 * t32_)
+                    t58 = rounded(t57 * t23_)
+                    t59[p, 0] = t58 * t14[p, 1]
+                    t60 = rounded(0.5 * t32__2)
+                    t61 = rounded(t60 * t23_)
+                    t59[p, 1] = t58 * t14[p, 0] + t61 * t14[p, 1]
+                    t62[p, 0] = 0.0
+                    t62[p, 1] = t56 * t16[p, 1]
+                    t63[p, 0] = t58 * t16[p, 1]
+                    t63[p, 1] = t58 * t16[p, 0] + t61 * t16[p, 1]
+                    t64 = rounded(t43_ * radius[p])
+                    t65 = rounded(t14[p, 0] * t25)
+                    t66[p, 0] = t66_ = t64 * t24_ + t65 * t31_
+                    t66[p, 1] = t66__2 = real(0.0)
+                    t67 = rounded(t49_ * radius[p])
+                    t68 = rounded(t16[p, 0] * t25)
+                    t69[p, 0] = t69_ = t67 * t24_ + t68 * t31_
+                    t69[p, 1] = t69__2 = real(0.0)
+                    t70 = rounded(-t36)
+                    t71[p] = t71_ = t15[p, 0] * t25 + t70 * t14[p, 0]
+                    t72[p] = t72_ = t17[p, 0] * t25 + t70 * t16[p, 0]
+                    t73[p] = t73_ = t29_ * t30 + t45 * t42
+                    t74 = rounded(-(t38_ * t44_))
+                    t75[p] = t75_ = t73_ * t40 + t74 * t50_
+                    t76[p] = t76_ = t35_ * t30 + t45 * t48
+                    t77[p] = t77_ = t76_ * t40 + t74 * t52_
+                    t79[p] = t79_ = -(t78[p] * t32_ + t47_ * t55[p])
+                    t80[p, 0] = 0.0
+                    t80[p, 1] = t79_ * t14[p, 1] + t15[p, 1] * t56
+                    t81 = rounded(t47_ * 0.5)
+                    t82[p] = t82_ = t81 * t23_ + t41_ * t57
+                    t83 = rounded(t47__2 * 0.5)
+                    t84[p] = t84_ = t83 * t23_ + t41_ * t60
+                    t85[p, 0] = t82_ * t14[p, 1] + t15[p, 1] * t58
+                    t85[p, 1] = t82_ * t14[p, 0] + t15[p, 0] * t58 + (t84_ * t14[p, 1] + t15[p, 1] * t61)
+                    t86[p, 0] = 0.0
+                    t86[p, 1] = t79_ * t16[p, 1] + t17[p, 1] * t56
+                    t87[p, 0] = t82_ * t16[p, 1] + t17[p, 1] * t58
+                    t87[p, 1] = t82_ * t16[p, 0] + t17[p, 0] * t58 + (t84_ * t16[p, 1] + t17[p, 1] * t61)
+                    t88[p] = t88_ = t29_ * 2.0 * radius[p] + direction_radius[p] * t43_
+                    t89[p, 0] = t89_ = t88_ * t24_ + t26 * t64 + (t71_ * t31_ + t46_ * t65)
+                    t89[p, 1] = t89__2 = real(0.0)
+                    t90[p] = t90_ = t35_ * 2.0 * radius[p] + direction_radius[p] * t49_
+                    t91[p, 0] = t91_ = t90_ * t24_ + t26 * t67 + (t72_ * t31_ + t46_ * t68)
+                    t91[p, 1] = t91__2 = real(0.0)
+                    t92[p, 0] = 0.0
+                    t92[p, 1] = t56 * t18[p, 1]
+                    t93[p, 0] = t58 * t18[p, 1]
+                    t93[p, 1] = t58 * t18[p, 0] + t61 * t18[p, 1]
+                    t94[p, 0] = 0.0
+                    t95 = rounded(t66_ * 0.5)
+                    t96[p] = t95 * t23_ + t51_ * t57
+                    t97 = rounded(t66__2 * 0.5)
+                    t98[p] = t97 * t23_ + t51_ * t60
+                    t99[p, 0] = 0.0
+                    t100 = rounded(t69_ * 0.5)
+                    t101[p] = t100 * t23_ + t53_ * t57
+                    t102 = rounded(t69__2 * 0.5)
+                    t103[p] = t102 * t23_ + t53_ * t60
+                    t104[p] = -(t91_ * t55[p] + t78[p] * t69_)
+                    t105[p, 0] = 0.0
+                    t106[p] = t91_ * 0.5 * t23_ + t41_ * t100 + (t77_ * t57 + t81 * t53_)
+                    t107[p] = t91__2 * 0.5 * t23_ + t41_ * t102 + (t77_ * t60 + t83 * t53_)
+                    t108[p] = -(t89_ * t55[p] + t78[p] * t66_)
+                    t109[p, 0] = 0.0
+                    t110[p] = t89_ * 0.5 * t23_ + t41_ * t95 + (t75_ * t57 + t81 * t51_)
+                    t111[p] = t89__2 * 0.5 * t23_ + t41_ * t97 + (t75_ * t60 + t83 * t51_)
+                    t112[p, 0] = 0.0
+                    t112[p, 1] = t79_ * t18[p, 1] + t19[p, 1] * t56
+                    t113[p, 0] = t82_ * t18[p, 1] + t19[p, 1] * t58
+                    t113[p, 1] = t82_ * t18[p, 0] + t19[p, 0] * t58 + (t84_ * t18[p, 1] + t19[p, 1] * t61)
+                    for j in kernel.along(2):
+                        along_x_was[p, j] = along_x[p, j]
+                        t114[p, 0, j] = t54[p, j]
+                        t114[p, 1, j] = t59[p, j]
+                        t115[p, 0, j] = t62[p, j]
+                        t115[p, 1, j] = t63[p, j]
+                        t116[p, 0, j] = t80[p, j]
+                        t116[p, 1, j] = t85[p, j]
+                        t117[p, 0, j] = t86[p, j]
+                        t117[p, 1, j] = t87[p, j]
+                        t118[p, 0, j] = t92[p, j]
+                        t118[p, 1, j] = t93[p, j]
+                        t119[p, 0, j] = t112[p, j]
+                        t119[p, 1, j] = t113[p, j]
+                    for i in kernel.around(2, 4):
+                        for j in kernel.along(2):
+                            t120_so_far = kernel.running(p, "sum")
+                            t121_so_far = kernel.running(p, "sum")
+                            t122_so_far = kernel.running(p, "sum")
+                            t123_so_far = kernel.running(p, "sum")
+                            t124_so_far = kernel.running(p, "sum")
+                            t125_so_far = kernel.running(p, "sum")
+                            t126_so_far = kernel.running(p, "sum")
+                            t127_so_far = kernel.running(p, "sum")
+                            t128_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t120_so_far.add(t114[p, i, k] * frame[p, k, j], k)
+                                t121_so_far.add(t115[p, i, k] * frame[p, k, j], k)
+                                t122_so_far.add(t116[p, i, k] * frame[p, k, j], k)
+                                t123_so_far.add(t114[p, i, k] * along_frame[p, k, j], k)
+                                t124_so_far.add(t117[p, i, k] * frame[p, k, j], k)
+                                t125_so_far.add(t115[p, i, k] * along_frame[p, k, j], k)
+                                t126_so_far.add(t118[p, i, k] * frame[p, k, j], k)
+                                t127_so_far.add(t119[p, i, k] * frame[p, k, j], k)
+                                t128_so_far.add(t118[p, i, k] * along_frame[p, k, j], k)
+                            t120[p, i, j] = t120_so_far.value
+                            t121[p, i, j] = t121_so_far.value
+                            t122[p, i, j] = t122_so_far.value
+                            t123[p, i, j] = t123_so_far.value
+                            t124[p, i, j] = t124_so_far.value
+                            t125[p, i, j] = t125_so_far.value
+                            t126[p, i, j] = t126_so_far.value
+                            t127[p, i, j] = t127_so_far.value
+                            t128[p, i, j] = t128_so_far.value
+                    for i in kernel.around(2, 2):
+                        t130_so_far = kernel.running(p, "sum")
+                        t132_so_far = kernel.running(p, "sum")
+                        t135_so_far = kernel.running(p, "sum")
+                        t138_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t129[p, i, j] = t129_ = -t120[p, i, j]
+                            t130_so_far.add(t129_ * table_1[p, j], j)
+                            t131[p, i, j] = t131_ = -t121[p, i, j]
+                            t132_so_far.add(t131_ * table_0[p, j], j)
+                            t133[p, i, j] = t133_ = t122[p, i, j] + t123[p, i, j]
+                            t134[p, i, j] = t134_ = -t133_
+                            t135_so_far.add(t134_ * table_1[p, j], j)
+                            t136[p, i, j] = t136_ = t124[p, i, j] + t125[p, i, j]
+                            t137[p, i, j] = t137_ = -t136_
+                            t138_so_far.add(t137_ * table_0[p, j], j)
+                        t130[p, i] = t130_so_far.value
+                        t132[p, i] = t132_so_far.value
+                        t135[p, i] = t135_so_far.value
+                        t138[p, i] = t138_so_far.value
+                    t139 = rounded(-(t66[p, 0] * t55[p]))
+                    t56 = rounded(-(t55[p] * t32[p, 0]))
+                    t94[p, 1] = t139 * t14[p, 1] + t130[p, 1] * t56
+                    t58 = rounded(0.5 * t32[p, 0] * t23[p])
+                    t140[p, 0] = t96[p] * t14[p, 1] + t130[p, 1] * t58
+                    t61 = rounded(0.5 * t32[p, 1] * t23[p])
+                    t140[p, 1] = t96[p] * t14[p, 0] + t130[p, 0] * t58 + (t98[p] * t14[p, 1] + t130[p, 1] * t61)
+                    t141 = rounded(-(t69[p, 0] * t55[p]))
+                    t99[p, 1] = t141 * t16[p, 1] + t132[p, 1] * t56
+                    t142[p, 0] = t101[p] * t16[p, 1] + t132[p, 1] * t58
+                    t142[p, 1] = t101[p] * t16[p, 0] + t132[p, 0] * t58 + (t103[p] * t16[p, 1] + t132[p, 1] * t61)
+                    t105[p, 1] = t104[p] * t16[p, 1] + t17[p, 1] * t141 + (t138[p, 1] * t56 + t79[p] * t132[p, 1])
+                    t143[p, 0] = t106[p] * t16[p, 1] + t17[p, 1] * t101[p] + (t138[p, 1] * t58 + t82[p] * t132[p, 1])
+                    t144 = t106[p] * t16[p, 0] + t17[p, 0] * t101[p] + (t138[p, 0] * t58 + t82[p] * t132[p, 0])
+                    t145 = t107[p] * t16[p, 1] + t17[p, 1] * t103[p] + (t138[p, 1] * t61 + t84[p] * t132[p, 1])
+                    t143[p, 1] = t144 + t145
+                    t109[p, 1] = t108[p] * t14[p, 1] + t15[p, 1] * t139 + (t135[p, 1] * t56 + t79[p] * t130[p, 1])
+                    t146[p, 0] = t110[p] * t14[p, 1] + t15[p, 1] * t96[p] + (t135[p, 1] * t58 + t82[p] * t130[p, 1])
+                    t147 = t110[p] * t14[p, 0] + t15[p, 0] * t96[p] + (t135[p, 0] * t58 + t82[p] * t130[p, 0])
+                    t148 = t111[p] * t14[p, 1] + t15[p, 1] * t98[p] + (t135[p, 1] * t61 + t84[p] * t130[p, 1])
+                    t146[p, 1] = t147 + t148
+                    for j in kernel.along(2):
+                        t149[p, 0, j] = t94[p, j]
+                        t149[p, 1, j] = t140[p, j]
+                        t150[p, 0, j] = t99[p, j]
+                        t150[p, 1, j] = t142[p, j]
+                        t151[p, 0, j] = t105[p, j]
+                        t151[p, 1, j] = t143[p, j]
+                        t152[p, 0, j] = t109[p, j]
+                        t152[p, 1, j] = t146[p, j]
+                        x_next_new = x[p, j] + t153[p] * (t132[p, j] + t130[p, j]) + t18[p, j]
+                        t154 = along_x[p, j] + (t138[p, j] + t135[p, j]) * t153[p] + t19[p, j]
+                        x[p, j] = x_next_new
+                        along_x[p, j] = t154
+                    for i in kernel.around(2, 4):
+                        for j in kernel.along(2):
+                            t155_so_far = kernel.running(p, "sum")
+                            t156_so_far = kernel.running(p, "sum")
+                            t157_so_far = kernel.running(p, "sum")
+                            t158_so_far = kernel.running(p, "sum")
+                            t159_so_far = kernel.running(p, "sum")
+                            t160_so_far = kernel.running(p, "sum")
+                            t161_so_far = kernel.running(p, "sum")
+                            t162_so_far = kernel.running(p, "sum")
+                            t163_so_far = kernel.running(p, "sum")
+                            t164_so_far = kernel.running(p, "sum")
+                            t165_so_far = kernel.running(p, "sum")
+                            t166_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t155_so_far.add(t150[p, i, k] * frame[p, k, j], k)
+                                t156_so_far.add(t115[p, i, k] * t131[p, k, j], k)
+                                t157_so_far.add(t149[p, i, k] * frame[p, k, j], k)
+                                t158_so_far.add(t114[p, i, k] * t129[p, k, j], k)
+                                t159_so_far.add(t151[p, i, k] * frame[p, k, j], k)
+                                t160_so_far.add(t150[p, i, k] * along_frame[p, k, j], k)
+                                t161_so_far.add(t117[p, i, k] * t131[p, k, j], k)
+                                t162_so_far.add(t115[p, i, k] * t137[p, k, j], k)
+                                t163_so_far.add(t152[p, i, k] * frame[p, k, j], k)
+                                t164_so_far.add(t149[p, i, k] * along_frame[p, k, j], k)
+                                t165_so_far.add(t116[p, i, k] * t129[p, k, j], k)
+                                t166_so_far.add(t114[p, i, k] * t134[p, k, j], k)
+                            t155[p, i, j] = t155_so_far.value
+                            t156[p, i, j] = t156_so_far.value
+                            t157[p, i, j] = t157_so_far.value
+                            t158[p, i, j] = t158_so_far.value
+                            t159[p, i, j] = t159_so_far.value
+                            t160[p, i, j] = t160_so_far.value
+                            t161[p, i, j] = t161_so_far.value
+                            t162[p, i, j] = t162_so_far.value
+                            t163[p, i, j] = t163_so_far.value
+                            t164[p, i, j] = t164_so_far.value
+                            t165[p, i, j] = t165_so_far.value
+                            t166[p, i, j] = t166_so_far.value
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t167 = -(t155[p, i, j] + t156[p, i, j]) - (t157[p, i, j] + t158[p, i, j])
+                            frame_next_new = frame[p, i, j] + t153[p] * t167 - t126[p, i, j]
+                            t168 = t159[p, i, j] + t160[p, i, j] + (t161[p, i, j] + t162[p, i, j])
+                            t169 = t163[p, i, j] + t164[p, i, j] + (t165[p, i, j] + t166[p, i, j])
+                            t170 = along_frame[p, i, j] + (-t168 - t169) * t153[p] - (t127[p, i, j] + t128[p, i, j])
+                            frame[p, i, j] = frame_next_new
+                            along_frame[p, i, j] = t170
+            for p in block.points():
+                t171.add(where(~(t22[p] > 0.0), 1.0, real(0.0)), p)
+                t172 = t20[p] > 0.0
+                t173.add(where(t172, 1.0, real(0.0)), p)
+                t174.add(where(~t172, 1.0, real(0.0)), p)
+
+        kernel.sweep(group, forward_sweep, [x, along_x, frame, along_frame], records=True)
+        for p in group.points():
+            t175 = t13[p]
+            t176 = t171[p]
+            t177 = t173[p]
+            t178 = t174[p]
+            t179_so_far = kernel.running(p, "sum")
+            for j in kernel.along(2):
+                final_x[p, j] = final_x_ = x[p, j]
+                t179_so_far.add(final_x_, j)
+                final_along_x[p, j] = along_x[p, j]
+            t179 = t179_so_far.value
+            t180 = sin(final_x[p, 0])
+            t181 = rounded(radius[p] * t180)
+            t182 = (t175 + t12[p] > 0.0) | (t176 + where(~(t181 * t181 > 0.0), 1.0, real(0.0)) > 0.0)
+            t183 = t180 > 0.0
+            t184 = (t177 + where(t183, 1.0, real(0.0)) > 0.0) & (t178 + where(~t183, 1.0, real(0.0)) > 0.0)
+            t185.add(where(t182 | t184, 1.0, real(0.0)), p)
+            t186.add(where(isnan(t179 - t179), 1.0, real(0.0)), p)
+            loss = cos(final_x[p, 0])
+            t187 = isnan(loss - loss)
+            t188 = -t180
+            t189 = where(t187, np.nan, final_along_x[p, 0] * t188)
+            t190.add(where(isnan(t189 - t189), 1.0, real(0.0)), p)
+            t191 = where(t187, 0.0, real(1.0))
+            t192 = t191 == 0.0
+            t193[p, 0] = where(t192 | (t188 == 0.0), 0.0, t191 * t188)
+            t193[p, 1] = 0.0
+            t194 = where(t192 | (final_along_x[p, 0] == 0.0), 0.0, t191 * final_along_x[p, 0])
+            t195 = -t194
+            t196[p, 0] = where((t195 == 0.0) | (loss == 0.0), 0.0, t195 * loss)
+            t196[p, 1] = 0.0
+            t197_so_far = kernel.running(p, "sum")
+            for i in kernel.around(2, 2):
+                for j in kernel.along(2):
+                    final_frame = frame[p, i, j]
+                    t197_so_far.add(final_frame, i, j)
+                    carry_along_frame[p, i, j] = 0.0
+                    d_frame_next[p, i, j] = 0.0
+            t197 = t197_so_far.value
+            t198.add(where(isnan(t197 - t197), 1.0, real(0.0)), p)
+            for j in kernel.along(2):
+                carry_along_x[p, j] = t193[p, j]
+                d_x_next[p, j] = t196[p, j]
+
+        def backward_sweep(block):
+            for p in block.points():
+                t199[p] = where(-(t23[p] * t23[p]) == 0.0, 1.0, real(0.0))
+                t200[p] = where(2.0 * (radius[p] * t20[p]) == 0.0, 1.0, real(0.0))
+                t25 = -t20[p]
+                t201[p] = where(along_x_was[p, 0] * t25 == 0.0, 1.0, real(0.0))
+                t202[p] = where(-(t38[p] * t44[p]) == 0.0, 1.0, real(0.0))
+                t203[p] = where(t14[p, 0] * t25 == 0.0, 1.0, real(0.0))
+                t204[p] = where(t16[p, 0] * t25 == 0.0, 1.0, real(0.0))
+                t205[p] = where(0.5 * t32[p, 0] * t23[p] == 0.0, 1.0, real(0.0))
+                t206[p] = where(0.5 * t32[p, 1] * t23[p] == 0.0, 1.0, real(0.0))
+                t207[p] = where(-(t55[p] * t32[p, 0]) == 0.0, 1.0, real(0.0))
+                t208[p] = where(t14[p, 0] * t24[p] * radius[p] == 0.0, 1.0, real(0.0))
+                t209[p] = where(t16[p, 0] * t24[p] * radius[p] == 0.0, 1.0, real(0.0))
+                t210[p] = power(t22[p], -4.0)
+                t211[p] = where(-(t66[p, 0] * t55[p]) == 0.0, 1.0, real(0.0))
+                t212[p] = where(-(t69[p, 0] * t55[p]) == 0.0, 1.0, real(0.0))
+                t213[p] = where(-(along_x_was[p, 0] * t24[p]) == 0.0, 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    for i in kernel.around(2, 2):
+                        t220_so_far = kernel.running(p, "sum")
+                        t221_so_far = kernel.running(p, "sum")
+                        t222_so_far = kernel.running(p, "sum")
+                        t223_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t215 = t214[p] != 0.0
+                            t216 = where((carry_along_frame[p, i, j] == 0.0) | t215, 0.0, carry_along_frame[p, i, j] * t153[p])
+                            t217[p, i, j] = t217_ = -t216
+                            t218 = where((d_frame_next[p, i, j] == 0.0) | t215, 0.0, d_frame_next[p, i, j] * t153[p])
+                            t219[p, i, j] = t219_ = -t218
+                            negative_carry_along_frame[p, i, j] = negative_carry_along_frame_ = -carry_along_frame[p, i, j]
+                            t220_so_far.add(absolute(t217_), j)
+                            negative_d_frame_next[p, i, j] = negative_d_frame_next_ = -d_frame_next[p, i, j]
+                            t221_so_far.add(absolute(t219_), j)
+                            t222_so_far.add(absolute(negative_carry_along_frame_), j)
+                            t223_so_far.add(absolute(negative_d_frame_next_), j)
+                        t220[p, i] = t220_so_far.value
+                        t221[p, i] = t221_so_far.value
+                        t222[p, i] = t222_so_far.value
+                        t223[p, i] = t223_so_far.value
+                    for i in kernel.around(2, 2):
+                        t224_so_far = kernel.running(p, "sum")
+                        t225_so_far = kernel.running(p, "sum")
+                        t226_so_far = kernel.running(p, "sum")
+                        t227_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(2):
+                            t224_so_far.add(absolute(t217[p, j, i]), j)
+                            t225_so_far.add(absolute(t219[p, j, i]), j)
+                            t226_so_far.add(absolute(negative_carry_along_frame[p, j, i]), j)
+                            t227_so_far.add(absolute(negative_d_frame_next[p, j, i]), j)
+                        t224[p, i] = t224_so_far.value
+                        t225[p, i] = t225_so_far.value
+                        t226[p, i] = t226_so_far.value
+                        t227[p, i] = t227_so_far.value
+                    for j in kernel.along(2):
+                        t228[p, j] = where(t224[p, j] == 0.0, 1.0, real(0.0))
+                        t229[p, j] = where(t225[p, j] == 0.0, 1.0, real(0.0))
+                        t230[p, j] = where(t226[p, j] == 0.0, 1.0, real(0.0))
+                        t231[p, j] = where(t227[p, j] == 0.0, 1.0, real(0.0))
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t232 = t228[p, j] != 0.0
+                            t233 = isnan(frame_was[p, i, j] - frame_was[p, i, j])
+                            t234[p, i, j] = where(t232 & t233, 0.0, frame_was[p, i, j])
+                            t235 = isnan(along_frame_was[p, i, j] - along_frame_was[p, i, j])
+                            t236[p, i, j] = where(t232 & t235, 0.0, along_frame_was[p, i, j])
+                            t237 = t229[p, j] != 0.0
+                            t238[p, i, j] = where(t237 & t233, 0.0, frame_was[p, i, j])
+                            t239 = t230[p, j] != 0.0
+                            t240[p, i, j] = where(t239 & t233, 0.0, frame_was[p, i, j])
+                            t241 = isnan(t120[p, i, j] - t120[p, i, j])
+                            t242[p, i, j] = where(t232 & t241, 0.0, t129[p, i, j])
+                            t243 = t220[p, i] == 0.0
+                            t244 = isnan(t114[p, i, j] - t114[p, i, j])
+                            t245[p, i, j] = where(t243 & t244, 0.0, t114[p, i, j])
+                            t246 = isnan(t121[p, i, j] - t121[p, i, j])
+                            t247[p, i, j] = where(t232 & t246, 0.0, t131[p, i, j])
+                            t248 = isnan(t115[p, i, j] - t115[p, i, j])
+                            t249[p, i, j] = where(t243 & t248, 0.0, t115[p, i, j])
+                            t250[p, i, j] = where(t239 & t235, 0.0, along_frame_was[p, i, j])
+                            t251[p, i, j] = where((t231[p, j] != 0.0) & t233, 0.0, frame_was[p, i, j])
+                            t252[p, i, j] = where(t232 & isnan(t133[p, i, j] - t133[p, i, j]), 0.0, t134[p, i, j])
+                            t253[p, i, j] = where(t237 & t241, 0.0, t129[p, i, j])
+                            t254[p, i, j] = where(t243 & isnan(t116[p, i, j] - t116[p, i, j]), 0.0, t116[p, i, j])
+                            t255 = t221[p, i] == 0.0
+                            t256[p, i, j] = where(t255 & t244, 0.0, t114[p, i, j])
+                            t257[p, i, j] = where(t232 & isnan(t136[p, i, j] - t136[p, i, j]), 0.0, t137[p, i, j])
+                            t258[p, i, j] = where(t237 & t246, 0.0, t131[p, i, j])
+                            t259[p, i, j] = where(t243 & isnan(t117[p, i, j] - t117[p, i, j]), 0.0, t117[p, i, j])
+                            t260[p, i, j] = where(t255 & t248, 0.0, t115[p, i, j])
+                            t261 = t222[p, i] == 0.0
+                            t262 = isnan(t118[p, i, j] - t118[p, i, j])
+                            t263[p, i, j] = where(t261 & t262, 0.0, t118[p, i, j])
+                            t264 = isnan(t149[p, i, j] - t149[p, i, j])
+                            t265[p, i, j] = where(t243 & t264, 0.0, t149[p, i, j])
+                            t266 = isnan(t150[p, i, j] - t150[p, i, j])
+                            t267[p, i, j] = where(t243 & t266, 0.0, t150[p, i, j])
+                            t268[p, i, j] = where(t261 & isnan(t119[p, i, j] - t119[p, i, j]), 0.0, t119[p, i, j])
+                            t269[p, i, j] = where(t243 & isnan(t152[p, i, j] - t152[p, i, j]), 0.0, t152[p, i, j])
+                            t270[p, i, j] = where(t243 & isnan(t151[p, i, j] - t151[p, i, j]), 0.0, t151[p, i, j])
+                            t271[p, i, j] = where((t223[p, i] == 0.0) & t262, 0.0, t118[p, i, j])
+                            t272[p, i, j] = where(t255 & t264, 0.0, t149[p, i, j])
+                            t273[p, i, j] = where(t255 & t266, 0.0, t150[p, i, j])
+                    for i in kernel.around(2, 4):
+                        for j in kernel.each(2):
+                            t274_so_far = kernel.running(p, "sum")
+                            t275_so_far = kernel.running(p, "sum")
+                            t276_so_far = kernel.running(p, "sum")
+                            t277_so_far = kernel.running(p, "sum")
+                            t278_so_far = kernel.running(p, "sum")
+                            t279_so_far = kernel.running(p, "sum")
+                            t280_so_far = kernel.running(p, "sum")
+                            t281_so_far = kernel.running(p, "sum")
+                            t282_so_far = kernel.running(p, "sum")
+                            t283_so_far = kernel.running(p, "sum")
+                            t284_so_far = kernel.running(p, "sum")
+                            t285_so_far = kernel.running(p, "sum")
+                            for k in kernel.along(2):
+                                t274_so_far.add(t217[p, i, k] * t234[p, j, k], k)
+                                t275_so_far.add(t217[p, i, k] * t236[p, j, k], k)
+                                t276_so_far.add(t219[p, i, k] * t238[p, j, k], k)
+                                t277_so_far.add(negative_carry_along_frame[p, i, k] * t240[p, j, k], k)
+                                t278_so_far.add(t217[p, i, k] * t242[p, j, k], k)
+                                t279_so_far.add(t217[p, i, k] * t247[p, j, k], k)
+                                t280_so_far.add(negative_carry_along_frame[p, i, k] * t250[p, j, k], k)
+                                t281_so_far.add(negative_d_frame_next[p, i, k] * t251[p, j, k], k)
+                                t282_so_far.add(t217[p, i, k] * t252[p, j, k], k)
+                                t283_so_far.add(t219[p, i, k] * t253[p, j, k], k)
+                                t284_so_far.add(t217[p, i, k] * t257[p, j, k], k)
+                                t285_so_far.add(t219[p, i, k] * t258[p, j, k], k)
+                            t274[p, i, j] = t274_so_far.value
+                            t275[p, i, j] = t275_so_far.value
+                            t276[p, i, j] = t276_so_far.value
+                            t277[p, i, j] = t277_so_far.value
+                            t278[p, i, j] = t278_so_far.value
+                            t279[p, i, j] = t279_so_far.value
+                            t280[p, i, j] = t280_so_far.value
+                            t281[p, i, j] = t281_so_far.value
+                            t282[p, i, j] = t282_so_far.value
+                            t283[p, i, j] = t283_so_far.value
+                            t284[p, i, j] = t284_so_far.value
+                            t285[p, i, j] = t285_so_far.value
+                    t286 = t274[p, 1, 1] == 0.0
+                    t287 = t14[p, 0] == 0.0
+                    t288 = t274[p, 1, 0] == 0.0
+                    t289 = t14[p, 1] == 0.0
+                    t290 = where(t286 | t287, 0.0, t274[p, 1, 1] * t14[p, 0]) + where(t288 | t289, 0.0, t274[p, 1, 0] * t14[p, 1])
+                    t291 = t274[p, 0, 1] == 0.0
+                    t292[p] = t292_ = -where(t291 | t289, 0.0, t274[p, 0, 1] * t14[p, 1])
+                    t293 = where(t286 | t289, 0.0, t274[p, 1, 1] * t14[p, 1])
+                    t294 = t290 == 0.0
+                    t295 = t23[p] == 0.0
+                    t296 = t292_ == 0.0
+                    t298 = t297[p] != 0.0
+                    t299[p, 0] = t299_ = where(t294 | t295, 0.0, t290 * t23[p]) * 0.5 + where(t296 | t298, 0.0, t292_ * t55[p])
+                    t300 = t293 == 0.0
+                    t299[p, 1] = where(t300 | t295, 0.0, t293 * t23[p]) * 0.5
+                    t301 = t299_ == 0.0
+                    t302 = t24[p] == 0.0
+                    t303[p] = t303_ = where(t301 | t302, 0.0, t299_ * t24[p])
+                    t60 = rounded(0.5 * t32[p, 1])
+                    t304 = t60 == 0.0
+                    t57 = rounded(0.5 * t32[p, 0])
+                    t305 = t57 == 0.0
+                    t306 = where(t300 | t304, 0.0, t293 * t60) + where(t294 | t305, 0.0, t290 * t57)
+                    t307 = t306 == 0.0
+                    t308 = t199[p] != 0.0
+                    t40 = rounded(-(t23[p] * t23[p]))
+                    t309 = where(t307 | t308, 0.0, t306 * t40)
+                    t310 = t309 == 0.0
+                    t311 = t200[p] != 0.0
+                    t30 = rounded(2.0 * (radius[p] * t20[p]))
+                    t312 = t303_ == 0.0
+                    t314 = t313[p] != 0.0
+                    t315[p] = t315_ = where(t310 | t311, 0.0, t309 * t30) + where(t312 | t314, 0.0, t303_ * radius[p]) * 2.0
+                    t316 = t16[p, 0] == 0.0
+                    t317 = t16[p, 1] == 0.0
+                    t318 = where(t286 | t316, 0.0, t274[p, 1, 1] * t16[p, 0]) + where(t288 | t317, 0.0, t274[p, 1, 0] * t16[p, 1])
+                    t319[p] = t319_ = -where(t291 | t317, 0.0, t274[p, 0, 1] * t16[p, 1])
+                    t320 = where(t286 | t317, 0.0, t274[p, 1, 1] * t16[p, 1])
+                    t321 = t318 == 0.0
+                    t322 = t319_ == 0.0
+                    t323[p, 0] = t323_ = where(t321 | t295, 0.0, t318 * t23[p]) * 0.5 + where(t322 | t298, 0.0, t319_ * t55[p])
+                    t324 = t320 == 0.0
+                    t323[p, 1] = where(t324 | t295, 0.0, t320 * t23[p]) * 0.5
+                    t325 = t323_ == 0.0
+                    t326[p] = t326_ = where(t325 | t302, 0.0, t323_ * t24[p])
+                    t327 = where(t324 | t304, 0.0, t320 * t60) + where(t321 | t305, 0.0, t318 * t57)
+                    t328 = t327 == 0.0
+                    t329 = where(t328 | t308, 0.0, t327 * t40)
+                    t330 = t329 == 0.0
+                    t331 = t326_ == 0.0
+                    t332[p] = t332_ = where(t330 | t311, 0.0, t329 * t30) + where(t331 | t314, 0.0, t326_ * radius[p]) * 2.0
+                    t333 = t15[p, 0] == 0.0
+                    t334 = t15[p, 1] == 0.0
+                    t335 = where(t286 | t333, 0.0, t274[p, 1, 1] * t15[p, 0]) + where(t288 | t334, 0.0, t274[p, 1, 0] * t15[p, 1])
+                    t336 = t275[p, 1, 1] + t276[p, 1, 1]
+                    t337 = t336 == 0.0
+                    t338 = t275[p, 1, 0] + t276[p, 1, 0]
+                    t339 = t338 == 0.0
+                    t340 = t335 + where(t337 | t287, 0.0, t336 * t14[p, 0]) + where(t339 | t289, 0.0, t338 * t14[p, 1])
+                    t341 = t275[p, 0, 1] + t276[p, 0, 1]
+                    t342 = t341 == 0.0
+                    t343 = where(t291 | t334, 0.0, t274[p, 0, 1] * t15[p, 1]) + where(t342 | t289, 0.0, t341 * t14[p, 1])
+                    t344[p] = t344_ = -t343
+                    t345 = where(t286 | t334, 0.0, t274[p, 1, 1] * t15[p, 1]) + where(t337 | t289, 0.0, t336 * t14[p, 1])
+                    t347 = t346[p] != 0.0
+                    t348 = t41[p] == 0.0
+                    t349 = t340 == 0.0
+                    t350 = where(t294 | t348, 0.0, t290 * t41[p]) + where(t349 | t295, 0.0, t340 * t23[p])
+                    t351_ = where(t296 | t347, 0.0, t292_ * t78[p]) + t350 * 0.5 + where((t344_ == 0.0) | t298, 0.0, t344_ * t55[p])
+                    t352 = t201[p] != 0.0
+                    t25 = -t20[p]
+                    t353 = rounded(along_x_was[p, 0] * t25)
+                    t354 = t351_ == 0.0
+                    t355[p] = t355_ = where(t301 | t352, 0.0, t299_ * t353) + where(t354 | t302, 0.0, t351_ * t24[p])
+                    t83 = rounded(t47[p, 1] * 0.5)
+                    t356 = t83 == 0.0
+                    t81 = rounded(t47[p, 0] * 0.5)
+                    t357 = t81 == 0.0
+                    t358 = where(t300 | t356, 0.0, t293 * t83) + where(t294 | t357, 0.0, t290 * t81)
+                    t359 = t345 == 0.0
+                    t360 = t358 + where(t359 | t304, 0.0, t345 * t60) + where(t349 | t305, 0.0, t340 * t57)
+                    t361 = t202[p] != 0.0
+                    t74 = rounded(-(t38[p] * t44[p]))
+                    t362 = where(t307 | t361, 0.0, t306 * t74) + where((t360 == 0.0) | t308, 0.0, t360 * t40)
+                    t45 = rounded(t37[p] * 2.0)
+                    t363 = t45 == 0.0
+                    t364 = t362 == 0.0
+                    t365 = where(t310 | t363, 0.0, t309 * t45) + where(t364 | t311, 0.0, t362 * t30)
+                    t367 = t366[p] != 0.0
+                    t368 = where(t312 | t367, 0.0, t303_ * direction_radius[p]) + where((t355_ == 0.0) | t314, 0.0, t355_ * radius[p])
+                    t369[p] = t369_ = t365 + t368 * 2.0
+                    t370 = t17[p, 0] == 0.0
+                    t371 = t17[p, 1] == 0.0
+                    t372 = where(t286 | t370, 0.0, t274[p, 1, 1] * t17[p, 0]) + where(t288 | t371, 0.0, t274[p, 1, 0] * t17[p, 1])
+                    t373 = t372 + where(t337 | t316, 0.0, t336 * t16[p, 0]) + where(t339 | t317, 0.0, t338 * t16[p, 1])
+                    t374 = where(t291 | t371, 0.0, t274[p, 0, 1] * t17[p, 1]) + where(t342 | t317, 0.0, t341 * t16[p, 1])
+                    t375[p] = t375_ = -t374
+                    t376 = where(t286 | t371, 0.0, t274[p, 1, 1] * t17[p, 1]) + where(t337 | t317, 0.0, t336 * t16[p, 1])
+                    t377 = t373 == 0.0
+                    t378 = where(t321 | t348, 0.0, t318 * t41[p]) + where(t377 | t295, 0.0, t373 * t23[p])
+                    t379[p, 0] = t379_ = where(t322 | t347, 0.0, t319_ * t78[p]) + t378 * 0.5 + where((t375_ == 0.0) | t298, 0.0, t375_ * t55[p])
+                    t380 = t376 == 0.0
+                    t381 = where(t324 | t348, 0.0, t320 * t41[p]) + where(t380 | t295, 0.0, t376 * t23[p])
+                    t379[p, 1] = t381 * 0.5
+                    t382 = t379_ == 0.0
+                    t383[p] = t383_ = where(t325 | t352, 0.0, t323_ * t353) + where(t382 | t302, 0.0, t379_ * t24[p])
+                    t384 = where(t324 | t356, 0.0, t320 * t83) + where(t321 | t357, 0.0, t318 * t81)
+                    t385 = t384 + where(t380 | t304, 0.0, t376 * t60) + where(t377 | t305, 0.0, t373 * t57)
+                    t386 = where(t328 | t361, 0.0, t327 * t74) + where((t385 == 0.0) | t308, 0.0, t385 * t40)
+                    t387 = t386 == 0.0
+                    t388 = where(t330 | t363, 0.0, t329 * t45) + where(t387 | t311, 0.0, t386 * t30)
+                    t389 = where(t331 | t367, 0.0, t326_ * direction_radius[p]) + where((t383_ == 0.0) | t314, 0.0, t383_ * radius[p])
+                    t390[p] = t390_ = t388 + t389 * 2.0
+                    t391 = t277[p, 1, 1] == 0.0
+                    t392 = t18[p, 0] == 0.0
+                    t393 = t277[p, 1, 0] == 0.0
+                    t394 = t18[p, 1] == 0.0
+                    t395 = where(t391 | t392, 0.0, t277[p, 1, 1] * t18[p, 0]) + where(t393 | t394, 0.0, t277[p, 1, 0] * t18[p, 1])
+                    t396 = t130[p, 0] == 0.0
+                    t397 = t395 + where(t286 | t396, 0.0, t274[p, 1, 1] * t130[p, 0])
+                    t398 = where(t288 | (t130[p, 1] == 0.0), 0.0, t274[p, 1, 0] * t130[p, 1])
+                    t399 = where(t286 | (t132[p, 0] == 0.0), 0.0, t274[p, 1, 1] * t132[p, 0])
+                    t400 = t397 + t398 + t399
+                    t401 = t205[p] != 0.0
+                    t58 = rounded(t57 * t23[p])
+                    t402[p, 0] = where(t286 | t401, 0.0, t274[p, 1, 1] * t58)
+                    t403 = t206[p] != 0.0
+                    t61 = rounded(t60 * t23[p])
+                    t404 = where(t286 | t403, 0.0, t274[p, 1, 1] * t61) + where(t288 | t401, 0.0, t274[p, 1, 0] * t58)
+                    t405 = t207[p] != 0.0
+                    t56 = rounded(-(t55[p] * t32[p, 0]))
+                    t402[p, 1] = t404 + where(t291 | t405, 0.0, t274[p, 0, 1] * t56)
+                    t406 = where(t307 | (t50[p] == 0.0), 0.0, t306 * t50[p]) + where(t328 | (t52[p] == 0.0), 0.0, t327 * t52[p])
+                    t407 = -t406
+                    t97 = rounded(t66[p, 1] * 0.5)
+                    t408 = t97 == 0.0
+                    t95 = rounded(t66[p, 0] * 0.5)
+                    t409 = t95 == 0.0
+                    t410 = where(t300 | t408, 0.0, t293 * t97) + where(t294 | t409, 0.0, t290 * t95)
+                    t102 = rounded(t69[p, 1] * 0.5)
+                    t411 = t102 == 0.0
+                    t100 = rounded(t69[p, 0] * 0.5)
+                    t412 = t100 == 0.0
+                    t413 = t410 + where(t324 | t411, 0.0, t320 * t102) + where(t321 | t412, 0.0, t318 * t100)
+                    t414 = where(t301 | (t71[p] == 0.0), 0.0, t299_ * t71[p]) + where(t325 | (t72[p] == 0.0), 0.0, t323_ * t72[p])
+                    t415 = where(t354 | (t203[p] != 0.0), 0.0, t351_ * (t14[p, 0] * t25))
+                    t416 = where(t382 | (t204[p] != 0.0), 0.0, t379_ * (t16[p, 0] * t25))
+                    t417 = t414 + t415 + t416
+                    t418 = where(t391 | (t19[p, 0] == 0.0), 0.0, t277[p, 1, 1] * t19[p, 0])
+                    t419 = t19[p, 1] == 0.0
+                    t420 = t418 + where(t393 | t419, 0.0, t277[p, 1, 0] * t19[p, 1])
+                    t421 = where(t286 | (t135[p, 0] == 0.0), 0.0, t274[p, 1, 1] * t135[p, 0])
+                    t422 = t135[p, 1] == 0.0
+                    t423 = t420 + t421 + where(t288 | t422, 0.0, t274[p, 1, 0] * t135[p, 1])
+                    t424 = where(t286 | (t138[p, 0] == 0.0), 0.0, t274[p, 1, 1] * t138[p, 0])
+                    t425 = t423 + t424
+                    t426 = t138[p, 1] == 0.0
+                    t427 = t425 + where(t288 | t426, 0.0, t274[p, 1, 0] * t138[p, 1])
+                    t428 = t280[p, 1, 1] + t281[p, 1, 1]
+                    t429 = t428 == 0.0
+                    t430 = t280[p, 1, 0] + t281[p, 1, 0]
+                    t431 = t430 == 0.0
+                    t432 = t427 + where(t429 | t392, 0.0, t428 * t18[p, 0]) + where(t431 | t394, 0.0, t430 * t18[p, 1])
+                    t433 = t432 + where(t337 | t396, 0.0, t336 * t130[p, 0])
+                    t434 = t84[p] == 0.0
+                    t435 = t82[p] == 0.0
+                    t436 = where(t286 | t434, 0.0, t274[p, 1, 1] * t84[p]) + where(t288 | t435, 0.0, t274[p, 1, 0] * t82[p])
+                    t437 = t79[p] == 0.0
+                    t438 = t436 + where(t291 | t437, 0.0, t274[p, 0, 1] * t79[p]) + where(t337 | t403, 0.0, t336 * t61)
+                    t439[p, 0] = where(t286 | t435, 0.0, t274[p, 1, 1] * t82[p]) + where(t337 | t401, 0.0, t336 * t58)
+                    t439[p, 1] = t438 + where(t339 | t401, 0.0, t338 * t58) + where(t342 | t405, 0.0, t341 * t56)
+                    t440 = t277[p, 0, 1] == 0.0
+                    t441 = where(t440 | t419, 0.0, t277[p, 0, 1] * t19[p, 1]) + where(t291 | t422, 0.0, t274[p, 0, 1] * t135[p, 1])
+                    t442 = t441 + where(t291 | t426, 0.0, t274[p, 0, 1] * t138[p, 1])
+                    t443 = t280[p, 0, 1] + t281[p, 0, 1]
+                    t444 = t443 == 0.0
+                    t445 = t442 + where(t444 | t394, 0.0, t443 * t18[p, 1])
+                    t446 = where(t391 | t419, 0.0, t277[p, 1, 1] * t19[p, 1]) + where(t286 | t422, 0.0, t274[p, 1, 1] * t135[p, 1])
+                    t447 = t446 + where(t286 | t426, 0.0, t274[p, 1, 1] * t138[p, 1])
+                    t448 = t447 + where(t429 | t394, 0.0, t428 * t18[p, 1])
+                    t449 = where((t407 == 0.0) | (t38[p] == 0.0), 0.0, t407 * t38[p])
+                    t450 = rounded(t449 * -2.0)
+                    t451 = rounded(t89[p, 1] * 0.5)
+                    t452 = rounded(t89[p, 0] * 0.5)
+                    t453 = where(t300 | (t451 == 0.0), 0.0, t293 * t451) + where(t294 | (t452 == 0.0), 0.0, t290 * t452)
+                    t454 = rounded(t91[p, 1] * 0.5)
+                    t455 = rounded(t91[p, 0] * 0.5)
+                    t456 = t453 + where(t324 | (t454 == 0.0), 0.0, t320 * t454) + where(t321 | (t455 == 0.0), 0.0, t318 * t455)
+                    t457 = t456 + where(t359 | t408, 0.0, t345 * t97) + where(t349 | t409, 0.0, t340 * t95)
+                    t458 = t457 + where(t380 | t411, 0.0, t376 * t102) + where(t377 | t412, 0.0, t373 * t100)
+                    t459 = where(t310 | (t29[p] == 0.0), 0.0, t309 * t29[p]) + where(t330 | (t35[p] == 0.0), 0.0, t329 * t35[p])
+                    t460 = where(t364 | (t208[p] != 0.0), 0.0, t362 * (t14[p, 0] * t24[p] * radius[p]))
+                    t461 = where(t387 | (t209[p] != 0.0), 0.0, t386 * (t16[p, 0] * t24[p] * radius[p]))
+                    t462 = t459 + t460 + t461
+                    t463[p, 0] = where(t391 | t401, 0.0, t277[p, 1, 1] * t58)
+                    t464 = where(t391 | t403, 0.0, t277[p, 1, 1] * t61) + where(t393 | t401, 0.0, t277[p, 1, 0] * t58)
+                    t463[p, 1] = t464 + where(t440 | t405, 0.0, t277[p, 0, 1] * t56)
+                    t465 = t31[p] == 0.0
+                    t466 = where(t301 | t465, 0.0, t299_ * t31[p])
+                    t467 = t315_ == 0.0
+                    t468 = where(t467 | t314, 0.0, t315_ * radius[p])
+                    t469 = where(t325 | t465, 0.0, t323_ * t31[p])
+                    t470 = t332_ == 0.0
+                    t471 = where(t470 | t314, 0.0, t332_ * radius[p])
+                    t472 = where(t391 | t434, 0.0, t277[p, 1, 1] * t84[p]) + where(t393 | t435, 0.0, t277[p, 1, 0] * t82[p])
+                    t473 = t472 + where(t440 | t437, 0.0, t277[p, 0, 1] * t79[p]) + where(t429 | t403, 0.0, t428 * t61)
+                    t474[p, 0] = where(t391 | t435, 0.0, t277[p, 1, 1] * t82[p]) + where(t429 | t401, 0.0, t428 * t58)
+                    t474[p, 1] = t473 + where(t431 | t401, 0.0, t430 * t58) + where(t444 | t405, 0.0, t443 * t56)
+                    t475 = t110[p] == 0.0
+                    t476 = t213[p] != 0.0
+                    t477 = rounded(-(along_x_was[p, 0] * t24[p]))
+                    t478 = where(t286 | t475, 0.0, t274[p, 1, 1] * t110[p]) + where((t466 == 0.0) | t476, 0.0, t466 * t477)
+                    t479 = t468 == 0.0
+                    t480 = t478 + where(t479 | t352, 0.0, t468 * t353) + where(t337 | (t96[p] == 0.0), 0.0, t336 * t96[p])
+                    t481 = t46[p] == 0.0
+                    t482 = where(t301 | t481, 0.0, t299_ * t46[p]) + where(t354 | t465, 0.0, t351_ * t31[p])
+                    t483 = where(t467 | t367, 0.0, t315_ * direction_radius[p]) + where((t369_ == 0.0) | t314, 0.0, t369_ * radius[p])
+                    t484 = where(t286 | (t111[p] == 0.0), 0.0, t274[p, 1, 1] * t111[p])
+                    t485 = where(t291 | (t108[p] == 0.0), 0.0, t274[p, 0, 1] * t108[p])
+                    t486 = t484 + where(t288 | t475, 0.0, t274[p, 1, 0] * t110[p]) + t485
+                    t487 = t486 + where(t337 | (t98[p] == 0.0), 0.0, t336 * t98[p])
+                    t488 = t106[p] == 0.0
+                    t489 = where(t286 | t488, 0.0, t274[p, 1, 1] * t106[p]) + where((t469 == 0.0) | t476, 0.0, t469 * t477)
+                    t490 = t471 == 0.0
+                    t491 = t489 + where(t490 | t352, 0.0, t471 * t353) + where(t337 | (t101[p] == 0.0), 0.0, t336 * t101[p])
+                    t492 = where(t325 | t481, 0.0, t323_ * t46[p]) + where(t382 | t465, 0.0, t379_ * t31[p])
+                    t493 = where(t470 | t367, 0.0, t332_ * direction_radius[p]) + where((t390_ == 0.0) | t314, 0.0, t390_ * radius[p])
+                    t494 = where(t286 | (t107[p] == 0.0), 0.0, t274[p, 1, 1] * t107[p])
+                    t495 = where(t291 | (t104[p] == 0.0), 0.0, t274[p, 0, 1] * t104[p])
+                    t496 = t494 + where(t288 | t488, 0.0, t274[p, 1, 0] * t106[p]) + t495
+                    t497 = t496 + where(t337 | (t103[p] == 0.0), 0.0, t336 * t103[p])
+                    t64 = rounded(t43[p] * radius[p])
+                    t498 = t64 == 0.0
+                    t499 = where(t301 | t498, 0.0, t299_ * t64) + where(t479 | t287, 0.0, t468 * t14[p, 0])
+                    t67 = rounded(t49[p] * radius[p])
+                    t500 = t499 + where(t325 | (t67 == 0.0), 0.0, t323_ * t67) + where(t490 | t316, 0.0, t471 * t16[p, 0])
+                    t501 = where(t301 | (t88[p] == 0.0), 0.0, t299_ * t88[p]) + where(t479 | t333, 0.0, t468 * t15[p, 0])
+                    t502 = t501 + where(t325 | (t90[p] == 0.0), 0.0, t323_ * t90[p])
+                    t503 = t502 + where(t490 | t370, 0.0, t471 * t17[p, 0]) + where(t354 | t498, 0.0, t351_ * t64)
+                    for i in kernel.around(2, 4):
+                        for j in kernel.along(2):
+                            t504_so_far = kernel.running(p, "sum")
+                            t505_so_far = kernel.running(p, "sum")
+                            t506_so_far = kernel.running(p, "sum")
+                            t507_so_far = kernel.running(p, "sum")
+                            t508_so_far = kernel.running(p, "sum")
+                            t509_so_far = kernel.running(p, "sum")
+                            t510_so_far = kernel.running(p, "sum")
+                            t511_so_far = kernel.running(p, "sum")
+                            t512_so_far = kernel.running(p, "sum")
+                            t513_so_far = kernel.running(p, "sum")
+                            t514_so_far = kernel.running(p, "sum")
+                            t515_so_far = kernel.running(p, "sum")
+                            t516_so_far = kernel.running(p, "sum")
+                            t517_so_far = kernel.running(p, "sum")
+                            t518_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t504_so_far.add(t245[p, k, i] * t217[p, k, j], k)
+                                t505_so_far.add(t249[p, k, i] * t217[p, k, j], k)
+                                t506_so_far.add(t254[p, k, i] * t217[p, k, j], k)
+                                t507_so_far.add(t256[p, k, i] * t219[p, k, j], k)
+                                t508_so_far.add(t259[p, k, i] * t217[p, k, j], k)
+                                t509_so_far.add(t260[p, k, i] * t219[p, k, j], k)
+                                t510_so_far.add(t263[p, k, i] * negative_carry_along_frame[p, k, j], k)
+                                t511_so_far.add(t265[p, k, i] * t217[p, k, j], k)
+                                t512_so_far.add(t267[p, k, i] * t217[p, k, j], k)
+                                t513_so_far.add(t268[p, k, i] * negative_carry_along_frame[p, k, j], k)
+                                t514_so_far.add(t269[p, k, i] * t217[p, k, j], k)
+                                t515_so_far.add(t270[p, k, i] * t217[p, k, j], k)
+                                t516_so_far.add(t271[p, k, i] * negative_d_frame_next[p, k, j], k)
+                                t517_so_far.add(t272[p, k, i] * t219[p, k, j], k)
+                                t518_so_far.add(t273[p, k, i] * t219[p, k, j], k)
+                            t504[p, i, j] = t504_so_far.value
+                            t505[p, i, j] = t505_so_far.value
+                            t506[p, i, j] = t506_so_far.value
+                            t507[p, i, j] = t507_so_far.value
+                            t508[p, i, j] = t508_so_far.value
+                            t509[p, i, j] = t509_so_far.value
+                            t510[p, i, j] = t510_so_far.value
+                            t511[p, i, j] = t511_so_far.value
+                            t512[p, i, j] = t512_so_far.value
+                            t513[p, i, j] = t513_so_far.value
+                            t514[p, i, j] = t514_so_far.value
+                            t515[p, i, j] = t515_so_far.value
+                            t516[p, i, j] = t516_so_far.value
+                            t517[p, i, j] = t517_so_far.value
+                            t518[p, i, j] = t518_so_far.value
+                    t524_so_far = kernel.running(p, "sum")
+                    t526_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(2):
+                        t215 = t214[p] != 0.0
+                        t519 = where((carry_along_x[p, j] == 0.0) | t215, 0.0, carry_along_x[p, j] * t153[p])
+                        t520[p, j] = t519 + t402[p, j]
+                        t521 = where((d_x_next[p, j] == 0.0) | t215, 0.0, d_x_next[p, j] * t153[p])
+                        t522[p, j] = t521 + t439[p, j]
+                        t523[p, j] = t523_ = carry_along_x[p, j] + t463[p, j]
+                        t524_so_far.add(absolute(t523_), j)
+                        t525[p, j] = t525_ = d_x_next[p, j] + t474[p, j]
+                        t526_so_far.add(absolute(t525_), j)
+                    t524 = t524_so_far.value
+                    t526 = t526_so_far.value
+                    for i in kernel.around(2, 2):
+                        t535_so_far = kernel.running(p, "sum")
+                        t536_so_far = kernel.running(p, "sum")
+                        t537_so_far = kernel.running(p, "sum")
+                        t538_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t527 = rounded(t520[p, i] * table_1[p, j])
+                            t528[p, i, j] = t528_ = -(t504[p, i, j] + t527)
+                            t529 = rounded(t520[p, i] * table_0[p, j])
+                            t530[p, i, j] = t530_ = -(t505[p, i, j] + t529)
+                            t531 = rounded(t522[p, i] * table_1[p, j])
+                            t532[p, i, j] = t532_ = -(t506[p, i, j] + t507[p, i, j] + t531)
+                            t533 = rounded(t522[p, i] * table_0[p, j])
+                            t534[p, i, j] = t534_ = -(t508[p, i, j] + t509[p, i, j] + t533)
+                            t535_so_far.add(absolute(t528_), j)
+                            t536_so_far.add(absolute(t530_), j)
+                            t537_so_far.add(absolute(t532_), j)
+                            t538_so_far.add(absolute(t534_), j)
+                        t535[p, i] = t535_so_far.value
+                        t536[p, i] = t536_so_far.value
+                        t537[p, i] = t537_so_far.value
+                        t538[p, i] = t538_so_far.value
+                    for i in kernel.around(2, 2):
+                        t539_so_far = kernel.running(p, "sum")
+                        t540_so_far = kernel.running(p, "sum")
+                        t541_so_far = kernel.running(p, "sum")
+                        t542_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(2):
+                            t539_so_far.add(absolute(t528[p, j, i]), j)
+                            t540_so_far.add(absolute(t530[p, j, i]), j)
+                            t541_so_far.add(absolute(t532[p, j, i]), j)
+                            t542_so_far.add(absolute(t534[p, j, i]), j)
+                        t539[p, i] = t539_so_far.value
+                        t540[p, i] = t540_so_far.value
+                        t541[p, i] = t541_so_far.value
+                        t542[p, i] = t542_so_far.value
+                    for j in kernel.along(2):
+                        t543[p, j] = where(t539[p, j] == 0.0, 1.0, real(0.0))
+                        t544[p, j] = where(t540[p, j] == 0.0, 1.0, real(0.0))
+                        t545[p, j] = where(t541[p, j] == 0.0, 1.0, real(0.0))
+                        t546[p, j] = where(t542[p, j] == 0.0, 1.0, real(0.0))
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t547 = t543[p, j] != 0.0
+                            t233 = isnan(frame_was[p, i, j] - frame_was[p, i, j])
+                            t548[p, i, j] = where(t547 & t233, 0.0, frame_was[p, i, j])
+                            t549 = t544[p, j] != 0.0
+                            t550[p, i, j] = where(t549 & t233, 0.0, frame_was[p, i, j])
+                            t235 = isnan(along_frame_was[p, i, j] - along_frame_was[p, i, j])
+                            t551[p, i, j] = where(t547 & t235, 0.0, along_frame_was[p, i, j])
+                            t552[p, i, j] = where((t545[p, j] != 0.0) & t233, 0.0, frame_was[p, i, j])
+                            t553[p, i, j] = where(t549 & t235, 0.0, along_frame_was[p, i, j])
+                            t554[p, i, j] = where((t546[p, j] != 0.0) & t233, 0.0, frame_was[p, i, j])
+                            t555 = t535[p, i] == 0.0
+                            t244 = isnan(t114[p, i, j] - t114[p, i, j])
+                            t556[p, i, j] = where(t555 & t244, 0.0, t114[p, i, j])
+                            t557 = t536[p, i] == 0.0
+                            t248 = isnan(t115[p, i, j] - t115[p, i, j])
+                            t558[p, i, j] = where(t557 & t248, 0.0, t115[p, i, j])
+                            t559[p, i, j] = where(t555 & isnan(t116[p, i, j] - t116[p, i, j]), 0.0, t116[p, i, j])
+                            t560[p, i, j] = where(t557 & isnan(t117[p, i, j] - t117[p, i, j]), 0.0, t117[p, i, j])
+                            t561[p, i, j] = where((t537[p, i] == 0.0) & t244, 0.0, t114[p, i, j])
+                            t562[p, i, j] = where((t538[p, i] == 0.0) & t248, 0.0, t115[p, i, j])
+                    for i in kernel.around(2, 4):
+                        for j in kernel.each(2):
+                            t563_so_far = kernel.running(p, "sum")
+                            t564_so_far = kernel.running(p, "sum")
+                            t565_so_far = kernel.running(p, "sum")
+                            t566_so_far = kernel.running(p, "sum")
+                            t567_so_far = kernel.running(p, "sum")
+                            t568_so_far = kernel.running(p, "sum")
+                            for k in kernel.along(2):
+                                t563_so_far.add(t528[p, i, k] * t548[p, j, k], k)
+                                t564_so_far.add(t530[p, i, k] * t550[p, j, k], k)
+                                t565_so_far.add(t528[p, i, k] * t551[p, j, k], k)
+                                t566_so_far.add(t532[p, i, k] * t552[p, j, k], k)
+                                t567_so_far.add(t530[p, i, k] * t553[p, j, k], k)
+                                t568_so_far.add(t534[p, i, k] * t554[p, j, k], k)
+                            t563[p, i, j] = t563_so_far.value
+                            t564[p, i, j] = t564_so_far.value
+                            t565[p, i, j] = t565_so_far.value
+                            t566[p, i, j] = t566_so_far.value
+                            t567[p, i, j] = t567_so_far.value
+                            t568[p, i, j] = t568_so_far.value
+                    t288 = t274[p, 1, 0] == 0.0
+                    t569 = t132[p, 1] == 0.0
+                    t570 = t400 + where(t288 | t569, 0.0, t274[p, 1, 0] * t132[p, 1])
+                    t571 = t278[p, 1, 1] + t563[p, 1, 1]
+                    t572 = t571 == 0.0
+                    t287 = t14[p, 0] == 0.0
+                    t573 = t278[p, 1, 0] + t563[p, 1, 0]
+                    t574 = t573 == 0.0
+                    t289 = t14[p, 1] == 0.0
+                    t575 = t570 + where(t572 | t287, 0.0, t571 * t14[p, 0]) + where(t574 | t289, 0.0, t573 * t14[p, 1])
+                    t576 = t279[p, 1, 1] + t564[p, 1, 1]
+                    t577 = t576 == 0.0
+                    t316 = t16[p, 0] == 0.0
+                    t578 = t575 + where(t577 | t316, 0.0, t576 * t16[p, 0])
+                    t579 = t279[p, 1, 0] + t564[p, 1, 0]
+                    t580 = t579 == 0.0
+                    t317 = t16[p, 1] == 0.0
+                    t581 = t578 + where(t580 | t317, 0.0, t579 * t16[p, 1])
+                    t394 = t18[p, 1] == 0.0
+                    t582 = where((t277[p, 0, 1] == 0.0) | t394, 0.0, t277[p, 0, 1] * t18[p, 1])
+                    t291 = t274[p, 0, 1] == 0.0
+                    t583 = t130[p, 1] == 0.0
+                    t584 = t582 + where(t291 | t583, 0.0, t274[p, 0, 1] * t130[p, 1])
+                    t585 = t584 + where(t291 | t569, 0.0, t274[p, 0, 1] * t132[p, 1])
+                    t586 = t278[p, 0, 1] + t563[p, 0, 1]
+                    t587 = t586 == 0.0
+                    t588 = t585 + where(t587 | t289, 0.0, t586 * t14[p, 1])
+                    t589 = t279[p, 0, 1] + t564[p, 0, 1]
+                    t590 = t589 == 0.0
+                    t591[p] = t591_ = -(t588 + where(t590 | t317, 0.0, t589 * t16[p, 1]))
+                    t592 = where((t277[p, 1, 1] == 0.0) | t394, 0.0, t277[p, 1, 1] * t18[p, 1])
+                    t286 = t274[p, 1, 1] == 0.0
+                    t593 = t592 + where(t286 | t583, 0.0, t274[p, 1, 1] * t130[p, 1])
+                    t594 = t593 + where(t286 | t569, 0.0, t274[p, 1, 1] * t132[p, 1])
+                    t595 = t594 + where(t572 | t289, 0.0, t571 * t14[p, 1])
+                    t596 = t595 + where(t577 | t317, 0.0, t576 * t16[p, 1])
+                    t294 = t290 == 0.0
+                    t597 = t51[p] == 0.0
+                    t321 = t318 == 0.0
+                    t598 = t53[p] == 0.0
+                    t599 = where(t294 | t597, 0.0, t290 * t51[p]) + where(t321 | t598, 0.0, t318 * t53[p])
+                    t600 = t581 == 0.0
+                    t295 = t23[p] == 0.0
+                    t601 = t591_ == 0.0
+                    t298 = t297[p] != 0.0
+                    t602_ = (t599 + where(t600 | t295, 0.0, t581 * t23[p])) * 0.5 + where(t601 | t298, 0.0, t591_ * t55[p])
+                    t25 = -t20[p]
+                    t603 = where((t299[p, 0] == 0.0) | (t203[p] != 0.0), 0.0, t299[p, 0] * (t14[p, 0] * t25))
+                    t604 = where((t323[p, 0] == 0.0) | (t204[p] != 0.0), 0.0, t323[p, 0] * (t16[p, 0] * t25))
+                    t605 = t602_ == 0.0
+                    t302 = t24[p] == 0.0
+                    t606[p] = t606_ = t603 + t604 + where(t605 | t302, 0.0, t602_ * t24[p])
+                    t607 = t596 == 0.0
+                    t60 = rounded(0.5 * t32[p, 1])
+                    t304 = t60 == 0.0
+                    t57 = rounded(0.5 * t32[p, 0])
+                    t305 = t57 == 0.0
+                    t608 = t413 + where(t607 | t304, 0.0, t596 * t60) + where(t600 | t305, 0.0, t581 * t57)
+                    t609 = t44[p] == 0.0
+                    t610 = t608 == 0.0
+                    t308 = t199[p] != 0.0
+                    t40 = rounded(-(t23[p] * t23[p]))
+                    t611 = where((t407 == 0.0) | t609, 0.0, t407 * t44[p]) + where(t610 | t308, 0.0, t608 * t40)
+                    t612 = t611 == 0.0
+                    t311 = t200[p] != 0.0
+                    t30 = rounded(2.0 * (radius[p] * t20[p]))
+                    t613 = where((t309 == 0.0) | (t208[p] != 0.0), 0.0, t309 * (t14[p, 0] * t24[p] * radius[p]))
+                    t614 = where((t329 == 0.0) | (t209[p] != 0.0), 0.0, t329 * (t16[p, 0] * t24[p] * radius[p]))
+                    t615 = t606_ == 0.0
+                    t314 = t313[p] != 0.0
+                    t616 = (t613 + t614 + where(t615 | t314, 0.0, t606_ * radius[p])) * 2.0
+                    t617[p] = t617_ = where(t612 | t311, 0.0, t611 * t30) + t616
+                    t618 = t75[p] == 0.0
+                    t619 = t77[p] == 0.0
+                    t620 = where(t294 | t618, 0.0, t290 * t75[p]) + where(t321 | t619, 0.0, t318 * t77[p])
+                    t621 = t620 + where((t340 == 0.0) | t597, 0.0, t340 * t51[p]) + where((t373 == 0.0) | t598, 0.0, t373 * t53[p])
+                    t348 = t41[p] == 0.0
+                    t622 = t621 + where(t600 | t348, 0.0, t581 * t41[p])
+                    t338 = t275[p, 1, 0] + t276[p, 1, 0]
+                    t339 = t338 == 0.0
+                    t336 = t275[p, 1, 1] + t276[p, 1, 1]
+                    t337 = t336 == 0.0
+                    t623 = where(t337 | (t132[p, 0] == 0.0), 0.0, t336 * t132[p, 0])
+                    t624 = t433 + where(t339 | t583, 0.0, t338 * t130[p, 1]) + t623 + where(t339 | t569, 0.0, t338 * t132[p, 1])
+                    t333 = t15[p, 0] == 0.0
+                    t625 = t624 + where(t572 | t333, 0.0, t571 * t15[p, 0])
+                    t626 = t282[p, 1, 1] + t283[p, 1, 1] + t565[p, 1, 1] + t566[p, 1, 1]
+                    t627 = where(t626 == 0.0, 1.0, real(0.0))
+                    t334 = t15[p, 1] == 0.0
+                    t370 = t17[p, 0] == 0.0
+                    t628 = t625 + where(t574 | t334, 0.0, t573 * t15[p, 1]) + where(t577 | t370, 0.0, t576 * t17[p, 0])
+                    t371 = t17[p, 1] == 0.0
+                    t629 = t627 != 0.0
+                    t630 = t628 + where(t580 | t371, 0.0, t579 * t17[p, 1]) + where(t629 | t287, 0.0, t626 * t14[p, 0])
+                    t631 = t282[p, 1, 0] + t283[p, 1, 0] + t565[p, 1, 0] + t566[p, 1, 0]
+                    t632 = where(t631 == 0.0, 1.0, real(0.0))
+                    t633 = t284[p, 1, 1] + t285[p, 1, 1] + t567[p, 1, 1] + t568[p, 1, 1]
+                    t634 = where(t633 == 0.0, 1.0, real(0.0))
+                    t635 = t284[p, 1, 0] + t285[p, 1, 0] + t567[p, 1, 0] + t568[p, 1, 0]
+                    t636 = where(t635 == 0.0, 1.0, real(0.0))
+                    t637 = t632 != 0.0
+                    t638 = t634 != 0.0
+                    t639 = t630 + where(t637 | t289, 0.0, t631 * t14[p, 1]) + where(t638 | t316, 0.0, t633 * t16[p, 0])
+                    t640 = t636 != 0.0
+                    t641 = t639 + where(t640 | t317, 0.0, t635 * t16[p, 1])
+                    t341 = t275[p, 0, 1] + t276[p, 0, 1]
+                    t342 = t341 == 0.0
+                    t642 = t445 + where(t342 | t583, 0.0, t341 * t130[p, 1]) + where(t342 | t569, 0.0, t341 * t132[p, 1])
+                    t643 = t642 + where(t587 | t334, 0.0, t586 * t15[p, 1]) + where(t590 | t371, 0.0, t589 * t17[p, 1])
+                    t644 = t282[p, 0, 1] + t283[p, 0, 1] + t565[p, 0, 1] + t566[p, 0, 1]
+                    t645 = where(t644 == 0.0, 1.0, real(0.0))
+                    t646 = t284[p, 0, 1] + t285[p, 0, 1] + t567[p, 0, 1] + t568[p, 0, 1]
+                    t647 = where(t646 == 0.0, 1.0, real(0.0))
+                    t648 = t645 != 0.0
+                    t649 = t647 != 0.0
+                    t650 = t643 + where(t648 | t289, 0.0, t644 * t14[p, 1]) + where(t649 | t317, 0.0, t646 * t16[p, 1])
+                    t651[p] = t651_ = -t650
+                    t652 = where((t293 == 0.0) | t618, 0.0, t293 * t75[p]) + where((t320 == 0.0) | t619, 0.0, t320 * t77[p])
+                    t653 = t652 + where((t345 == 0.0) | t597, 0.0, t345 * t51[p]) + where((t376 == 0.0) | t598, 0.0, t376 * t53[p])
+                    t654 = t653 + where(t607 | t348, 0.0, t596 * t41[p])
+                    t655 = t448 + where(t337 | t583, 0.0, t336 * t130[p, 1]) + where(t337 | t569, 0.0, t336 * t132[p, 1])
+                    t656 = t655 + where(t572 | t334, 0.0, t571 * t15[p, 1]) + where(t577 | t371, 0.0, t576 * t17[p, 1])
+                    t657 = t656 + where(t629 | t289, 0.0, t626 * t14[p, 1]) + where(t638 | t317, 0.0, t633 * t16[p, 1])
+                    t658 = t641 == 0.0
+                    t659 = where(t601 | (t346[p] != 0.0), 0.0, t591_ * t78[p]) + (t622 + where(t658 | t295, 0.0, t641 * t23[p])) * 0.5
+                    t660_ = t659 + where((t651_ == 0.0) | t298, 0.0, t651_ * t55[p])
+                    t661 = where(t605 | (t201[p] != 0.0), 0.0, t602_ * (along_x_was[p, 0] * t25))
+                    t662 = t660_ == 0.0
+                    t663[p] = t663_ = t417 + t661 + where(t662 | t302, 0.0, t660_ * t24[p])
+                    t664 = where((t306 == 0.0) | (t73[p] == 0.0), 0.0, t306 * t73[p])
+                    t665 = where((t327 == 0.0) | (t76[p] == 0.0), 0.0, t327 * t76[p])
+                    t666 = where((t360 == 0.0) | (t50[p] == 0.0), 0.0, t360 * t50[p])
+                    t667 = where((t385 == 0.0) | (t52[p] == 0.0), 0.0, t385 * t52[p])
+                    t668 = t664 + t665 + t666 + t667 + where(t610 | (t38[p] == 0.0), 0.0, t608 * t38[p])
+                    t83 = rounded(t47[p, 1] * 0.5)
+                    t81 = rounded(t47[p, 0] * 0.5)
+                    t669 = t458 + where(t607 | (t83 == 0.0), 0.0, t596 * t83) + where(t600 | (t81 == 0.0), 0.0, t581 * t81)
+                    t670 = t669 + where((t657 == 0.0) | t304, 0.0, t657 * t60) + where(t658 | t305, 0.0, t641 * t57)
+                    t671 = rounded(-3.0 * t210[p])
+                    t672 = -t668
+                    t673 = where((t450 == 0.0) | (t671 == 0.0), 0.0, t450 * t671) + where((t672 == 0.0) | t609, 0.0, t672 * t44[p])
+                    t674 = t673 + where((t670 == 0.0) | t308, 0.0, t670 * t40)
+                    t367 = t366[p] != 0.0
+                    t675 = t462 + where(t612 | (t37[p] == 0.0), 0.0, t611 * t37[p]) + where(t615 | t367, 0.0, t606_ * direction_radius[p])
+                    t676 = t675 + where((t663_ == 0.0) | t314, 0.0, t663_ * radius[p])
+                    t677[p] = t677_ = where((t674 == 0.0) | t311, 0.0, t674 * t30) + t676 * 2.0
+                    t678 = where(t524 == 0.0, 1.0, real(0.0))
+                    t679 = t96[p] == 0.0
+                    t680 = t466 == 0.0
+                    t681 = t25 == 0.0
+                    t682 = where(t286 | t679, 0.0, t274[p, 1, 1] * t96[p]) + where(t680 | t681, 0.0, t466 * t25)
+                    t401 = t205[p] != 0.0
+                    t58 = rounded(t57 * t23[p])
+                    t683 = t682 + where((t468 == 0.0) | t302, 0.0, t468 * t24[p]) + where(t572 | t401, 0.0, t571 * t58)
+                    t684 = where(t286 | (t98[p] == 0.0), 0.0, t274[p, 1, 1] * t98[p])
+                    t685 = t211[p] != 0.0
+                    t139 = rounded(-(t66[p, 0] * t55[p]))
+                    t686 = t684 + where(t288 | t679, 0.0, t274[p, 1, 0] * t96[p]) + where(t291 | t685, 0.0, t274[p, 0, 1] * t139)
+                    t403 = t206[p] != 0.0
+                    t61 = rounded(t60 * t23[p])
+                    t687 = t686 + where(t572 | t403, 0.0, t571 * t61)
+                    t688[p, 0] = t683
+                    t405 = t207[p] != 0.0
+                    t56 = rounded(-(t55[p] * t32[p, 0]))
+                    t688[p, 1] = t687 + where(t574 | t401, 0.0, t573 * t58) + where(t587 | t405, 0.0, t586 * t56)
+                    t689 = t101[p] == 0.0
+                    t690 = t469 == 0.0
+                    t691 = where(t286 | t689, 0.0, t274[p, 1, 1] * t101[p]) + where(t690 | t681, 0.0, t469 * t25)
+                    t692 = t691 + where((t471 == 0.0) | t302, 0.0, t471 * t24[p]) + where(t577 | t401, 0.0, t576 * t58)
+                    t693 = where(t286 | (t103[p] == 0.0), 0.0, t274[p, 1, 1] * t103[p])
+                    t694 = t212[p] != 0.0
+                    t141 = rounded(-(t69[p, 0] * t55[p]))
+                    t695 = t693 + where(t288 | t689, 0.0, t274[p, 1, 0] * t101[p]) + where(t291 | t694, 0.0, t274[p, 0, 1] * t141)
+                    t696 = t695 + where(t577 | t403, 0.0, t576 * t61)
+                    t697[p, 0] = t692
+                    t697[p, 1] = t696 + where(t580 | t401, 0.0, t579 * t58) + where(t590 | t405, 0.0, t589 * t56)
+                    t698 = where(t526 == 0.0, 1.0, real(0.0))
+                    t699 = t482 == 0.0
+                    t700 = t483 == 0.0
+                    t701 = t480 + where(t699 | t681, 0.0, t482 * t25) + where(t700 | t302, 0.0, t483 * t24[p])
+                    t435 = t82[p] == 0.0
+                    t702 = t701 + where(t572 | t435, 0.0, t571 * t82[p]) + where(t629 | t401, 0.0, t626 * t58)
+                    t703 = t487 + where(t339 | t679, 0.0, t338 * t96[p]) + where(t342 | t685, 0.0, t341 * t139)
+                    t434 = t84[p] == 0.0
+                    t704 = t703 + where(t572 | t434, 0.0, t571 * t84[p])
+                    t437 = t79[p] == 0.0
+                    t705 = t704 + where(t574 | t435, 0.0, t573 * t82[p]) + where(t587 | t437, 0.0, t586 * t79[p])
+                    t706 = t705 + where(t629 | t403, 0.0, t626 * t61)
+                    t707[p, 0] = t702
+                    t707[p, 1] = t706 + where(t637 | t401, 0.0, t631 * t58) + where(t648 | t405, 0.0, t644 * t56)
+                    t708 = t492 == 0.0
+                    t709 = t493 == 0.0
+                    t710 = t491 + where(t708 | t681, 0.0, t492 * t25) + where(t709 | t302, 0.0, t493 * t24[p])
+                    t711 = t710 + where(t577 | t435, 0.0, t576 * t82[p]) + where(t638 | t401, 0.0, t633 * t58)
+                    t712 = t497 + where(t339 | t689, 0.0, t338 * t101[p]) + where(t342 | t694, 0.0, t341 * t141)
+                    t713 = t712 + where(t577 | t434, 0.0, t576 * t84[p])
+                    t714 = t713 + where(t580 | t435, 0.0, t579 * t82[p]) + where(t590 | t437, 0.0, t589 * t79[p])
+                    t715 = t714 + where(t638 | t403, 0.0, t633 * t61)
+                    t716[p, 0] = t711
+                    t716[p, 1] = t715 + where(t640 | t401, 0.0, t635 * t58) + where(t649 | t405, 0.0, t646 * t56)
+                    t465 = t31[p] == 0.0
+                    t717 = t500 + where(t605 | t465, 0.0, t602_ * t31[p])
+                    t718 = t617_ == 0.0
+                    t719 = where(t680 | t287, 0.0, t466 * t14[p, 0]) + where(t690 | t316, 0.0, t469 * t16[p, 0])
+                    t720 = where(t718 | t314, 0.0, t617_ * radius[p]) - t719
+                    t721 = t717 == 0.0
+                    t722 = t720 == 0.0
+                    t723[p, 0] = where(t721 | t681, 0.0, t717 * t25) + where(t722 | t302, 0.0, t720 * t24[p])
+                    t723[p, 1] = 0.0
+                    t67 = rounded(t49[p] * radius[p])
+                    t724 = where((t379[p, 0] == 0.0) | (t67 == 0.0), 0.0, t379[p, 0] * t67)
+                    t725 = t503 + where(t700 | t287, 0.0, t483 * t14[p, 0]) + t724 + where(t709 | t316, 0.0, t493 * t16[p, 0])
+                    t726 = t725 + where(t605 | (t46[p] == 0.0), 0.0, t602_ * t46[p])
+                    t727 = along_x_was[p, 0] == 0.0
+                    t728 = t726 + where(t722 | t727, 0.0, t720 * along_x_was[p, 0]) + where(t662 | t465, 0.0, t660_ * t31[p])
+                    t729 = where(t680 | t333, 0.0, t466 * t15[p, 0]) + where(t690 | t370, 0.0, t469 * t17[p, 0])
+                    t730 = t729 + where(t699 | t287, 0.0, t482 * t14[p, 0]) + where(t708 | t316, 0.0, t492 * t16[p, 0])
+                    t731 = t730 + where(t721 | t727, 0.0, t717 * along_x_was[p, 0])
+                    t732 = where(t718 | t367, 0.0, t617_ * direction_radius[p]) - t731
+                    t733 = t732 + where((t677_ == 0.0) | t314, 0.0, t677_ * radius[p])
+                    t734[p, 0] = where((t728 == 0.0) | t681, 0.0, t728 * t25) + where((t733 == 0.0) | t302, 0.0, t733 * t24[p])
+                    t734[p, 1] = 0.0
+                    for j in kernel.along(2):
+                        t735 = rounded(sqrt_step_dt[p] * dW_noise[p, j])
+                        t736 = isnan(t735 - t735)
+                        t737[p, j] = where((t678 != 0.0) & t736, 0.0, t735)
+                        t738[p, j] = where((t698 != 0.0) & t736, 0.0, t735)
+                        t739 = carry_along_x[p, j] + t723[p, j]
+                        d_x_new = d_x_next[p, j] + t734[p, j]
+                        carry_along_x[p, j] = t739
+                        d_x_next[p, j] = d_x_new
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t740[p, i, j] = t523[p, i] * t737[p, j]
+                            t741[p, i, j] = t688[p, i] * table_1[p, j]
+                            t742[p, i, j] = t697[p, i] * table_0[p, j]
+                            t743[p, i, j] = t525[p, i] * t738[p, j]
+                            t744[p, i, j] = t707[p, i] * table_1[p, j]
+                            t745[p, i, j] = t716[p, i] * table_0[p, j]
+                    for i in kernel.around(2, 4):
+                        for j in kernel.along(2):
+                            t746_so_far = kernel.running(p, "sum")
+                            t747_so_far = kernel.running(p, "sum")
+                            t748_so_far = kernel.running(p, "sum")
+                            t749_so_far = kernel.running(p, "sum")
+                            t750_so_far = kernel.running(p, "sum")
+                            t751_so_far = kernel.running(p, "sum")
+                            for k in kernel.each(2):
+                                t746_so_far.add(t556[p, k, i] * t528[p, k, j], k)
+                                t747_so_far.add(t558[p, k, i] * t530[p, k, j], k)
+                                t748_so_far.add(t559[p, k, i] * t528[p, k, j], k)
+                                t749_so_far.add(t560[p, k, i] * t530[p, k, j], k)
+                                t750_so_far.add(t561[p, k, i] * t532[p, k, j], k)
+                                t751_so_far.add(t562[p, k, i] * t534[p, k, j], k)
+                            t746[p, i, j] = t746_so_far.value
+                            t747[p, i, j] = t747_so_far.value
+                            t748[p, i, j] = t748_so_far.value
+                            t749[p, i, j] = t749_so_far.value
+                            t750[p, i, j] = t750_so_far.value
+                            t751[p, i, j] = t751_so_far.value
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t752 = t510[p, i, j] + carry_along_frame[p, i, j] + t511[p, i, j]
+                            t753 = t752 + t512[p, i, j] + t740[p, i, j] + t746[p, i, j] + t741[p, i, j]
+                            t754 = t753 + t747[p, i, j] + t742[p, i, j]
+                            t755 = t513[p, i, j] + t514[p, i, j] + t515[p, i, j] + t516[p, i, j]
+                            t756 = t755 + d_frame_next[p, i, j] + t517[p, i, j] + t518[p, i, j]
+                            t757 = t756 + t748[p, i, j] + t749[p, i, j] + t743[p, i, j] + t750[p, i, j]
+                            d_frame_new = t757 + t744[p, i, j] + t751[p, i, j] + t745[p, i, j]
+                            carry_along_frame[p, i, j] = t754
+                            d_frame_next[p, i, j] = d_frame_new
+            for p in block.points():
+                t758 = rounded(t29[p] * 2.0)
+                t759 = where((t303[p] == 0.0) | (t758 == 0.0), 0.0, t303[p] * t758)
+                t760.add(t759, p)
+                t761 = where((t315[p] == 0.0) | (t27[p] == 0.0), 0.0, t315[p] * t27[p])
+                t762.add(t761, p)
+                t763 = rounded(t35[p] * 2.0)
+                t764 = where((t326[p] == 0.0) | (t763 == 0.0), 0.0, t326[p] * t763)
+                t765.add(t764, p)
+                t766 = where((t332[p] == 0.0) | (t33[p] == 0.0), 0.0, t332[p] * t33[p])
+                t767.add(t766, p)
+                t768 = where((t355[p] == 0.0) | (t43[p] == 0.0), 0.0, t355[p] * t43[p])
+                t769.add(t768, p)
+                t28 = rounded(t14[p, 0] * t24[p])
+                t770 = where((t369[p] == 0.0) | (t28 == 0.0), 0.0, t369[p] * t28)
+                t771.add(t770, p)
+                t772 = where((t383[p] == 0.0) | (t49[p] == 0.0), 0.0, t383[p] * t49[p])
+                t773.add(t772, p)
+                t34 = rounded(t16[p, 0] * t24[p])
+                t774 = where((t390[p] == 0.0) | (t34 == 0.0), 0.0, t390[p] * t34)
+                t775.add(t774, p)
+                t45 = rounded(t37[p] * 2.0)
+                t776 = where((t606[p] == 0.0) | (t45 == 0.0), 0.0, t606[p] * t45)
+                t777.add(t776, p)
+                t778 = rounded(along_x_was[p, 0] * t24[p])
+                t779 = where((t617[p] == 0.0) | (t778 == 0.0), 0.0, t617[p] * t778)
+                t780.add(t779, p)
+                t296 = t292[p] == 0.0
+                t781 = t66[p, 0] == 0.0
+                t782 = where(t296 | t781, 0.0, t292[p] * t66[p, 0])
+                t783.add(t782, p)
+                t322 = t319[p] == 0.0
+                t784 = t69[p, 0] == 0.0
+                t785 = where(t322 | t784, 0.0, t319[p] * t69[p, 0])
+                t786.add(t785, p)
+                t601 = t591[p] == 0.0
+                t787 = t32[p, 0] == 0.0
+                t788 = where(t601 | t787, 0.0, t591[p] * t32[p, 0])
+                t789.add(t788, p)
+                t790 = where((t663[p] == 0.0) | (t200[p] != 0.0), 0.0, t663[p] * (2.0 * (radius[p] * t20[p])))
+                t791.add(t790, p)
+                t792 = where((t677[p] == 0.0) | (t20[p] == 0.0), 0.0, t677[p] * t20[p])
+                t793.add(t792, p)
+                t794 = where(t296 | (t89[p, 0] == 0.0), 0.0, t292[p] * t89[p, 0])
+                t795.add(t794, p)
+                t796 = where(t322 | (t91[p, 0] == 0.0), 0.0, t319[p] * t91[p, 0])
+                t797.add(t796, p)
+                t798 = where((t344[p] == 0.0) | t781, 0.0, t344[p] * t66[p, 0])
+                t799.add(t798, p)
+                t800 = where((t375[p] == 0.0) | t784, 0.0, t375[p] * t69[p, 0])
+                t801.add(t800, p)
+                t802 = where(t601 | (t47[p, 0] == 0.0), 0.0, t591[p] * t47[p, 0])
+                t803.add(t802, p)
+                t804 = where((t651[p] == 0.0) | t787, 0.0, t651[p] * t32[p, 0])
+                t805.add(t804, p)
+                with kernel.wanted("watch:gradient.0_of_hvp"):
+                    t806.add(t792, p)
+                with kernel.wanted("watch:gradient.1_of_hvp"):
+                    t807.add(t790, p)
+                with kernel.wanted("watch:gradient.2_of_hvp"):
+                    t808.add(t779, p)
+                with kernel.wanted("watch:gradient.3_of_hvp"):
+                    t809.add(t776, p)
+                with kernel.wanted("watch:gradient.4_of_hvp"):
+                    t810.add(t804, p)
+                with kernel.wanted("watch:gradient.5_of_hvp"):
+                    t811.add(t802, p)
+                with kernel.wanted("watch:gradient.6_of_hvp"):
+                    t812.add(t774, p)
+                with kernel.wanted("watch:gradient.7_of_hvp"):
+                    t813.add(t788, p)
+                with kernel.wanted("watch:gradient.8_of_hvp"):
+                    t814.add(t800, p)
+                with kernel.wanted("watch:gradient.9_of_hvp"):
+                    t815.add(t772, p)
+                with kernel.wanted("watch:gradient.10_of_hvp"):
+                    t816.add(t782, p)
+                with kernel.wanted("watch:gradient.11_of_hvp"):
+                    t817.add(t785, p)
+                with kernel.wanted("watch:gradient.12_of_hvp"):
+                    t818.add(t798, p)
+                with kernel.wanted("watch:gradient.13_of_hvp"):
+                    t819.add(t770, p)
+                with kernel.wanted("watch:gradient.15_of_hvp"):
+                    t820.add(t794, p)
+                with kernel.wanted("watch:gradient.16_of_hvp"):
+                    t821.add(t796, p)
+                with kernel.wanted("watch:gradient.17_of_hvp"):
+                    t822.add(t768, p)
+                with kernel.wanted("watch:gradient.18_of_hvp"):
+                    t823.add(t766, p)
+                with kernel.wanted("watch:gradient.20_of_hvp"):
+                    t824.add(t764, p)
+                with kernel.wanted("watch:gradient.21_of_hvp"):
+                    t825.add(t759, p)
+                with kernel.wanted("watch:gradient.22_of_hvp"):
+                    t826.add(t761, p)
+
+        kernel.sweep(group, backward_sweep, [carry_along_x, d_x_next, carry_along_frame, d_frame_next], backward=True, recalls=True)
+        for p in group.points():
+            for i in kernel.around(2, 2):
+                for j in kernel.along(2):
+                    final_carry_along_frame[p, i, j] = final_carry_along_frame_ = carry_along_frame[p, i, j]
+                    t827.add(final_carry_along_frame_, p, i, j)
+                    final_d_frame_next[p, i, j] = final_d_frame_next_ = d_frame_next[p, i, j]
+                    t828.add(where(t8[p] != 0.0, 0.0, final_d_frame_next_), p, i, j)
+            for j in kernel.along(2):
+                final_d_x_next[p, j] = final_d_x_next_ = d_x_next[p, j]
+                t829.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
+            with kernel.wanted("watch:gradient.0_of_hvp"):
+                t830 = t806[p]
+                t831 = absolute(t830)
+                t832 = sqrt(t831)
+                t833 = sqrt(t832)
+                t834[p, 0] = where(t831 != 0.0, 1.0, real(0.0))
+                t834[p, 1] = t833
+                t834[p, 2] = t832
+                t834[p, 3] = t831 * t831
+            with kernel.wanted("watch:gradient.1_of_hvp"):
+                t835 = t807[p]
+                t836 = absolute(t835)
+                t837 = sqrt(t836)
+                t838 = sqrt(t837)
+                t839[p, 0] = where(t836 != 0.0, 1.0, real(0.0))
+                t839[p, 1] = t838
+                t839[p, 2] = t837
+                t839[p, 3] = t836 * t836
+            with kernel.wanted("watch:gradient.2_of_hvp"):
+                t840 = t808[p]
+                t841 = absolute(t840)
+                t842 = sqrt(t841)
+                t843 = sqrt(t842)
+                t844[p, 0] = where(t841 != 0.0, 1.0, real(0.0))
+                t844[p, 1] = t843
+                t844[p, 2] = t842
+                t844[p, 3] = t841 * t841
+            with kernel.wanted("watch:gradient.3_of_hvp"):
+                t845 = t809[p]
+                t846 = absolute(t845)
+                t847 = sqrt(t846)
+                t848 = sqrt(t847)
+                t849[p, 0] = where(t846 != 0.0, 1.0, real(0.0))
+                t849[p, 1] = t848
+                t849[p, 2] = t847
+                t849[p, 3] = t846 * t846
+            with kernel.wanted("watch:gradient.4_of_hvp"):
+                t850 = t810[p]
+                t851 = absolute(t850)
+                t852 = sqrt(t851)
+                t853 = sqrt(t852)
+                t854[p, 0] = where(t851 != 0.0, 1.0, real(0.0))
+                t854[p, 1] = t853
+                t854[p, 2] = t852
+                t854[p, 3] = t851 * t851
+            with kernel.wanted("watch:gradient.5_of_hvp"):
+                t855 = t811[p]
+                t856 = absolute(t855)
+                t857 = sqrt(t856)
+                t858 = sqrt(t857)
+                t859[p, 0] = where(t856 != 0.0, 1.0, real(0.0))
+                t859[p, 1] = t858
+                t859[p, 2] = t857
+                t859[p, 3] = t856 * t856
+            with kernel.wanted("watch:gradient.6_of_hvp"):
+                t860 = t812[p]
+                t861 = absolute(t860)
+                t862 = sqrt(t861)
+                t863 = sqrt(t862)
+                t864[p, 0] = where(t861 != 0.0, 1.0, real(0.0))
+                t864[p, 1] = t863
+                t864[p, 2] = t862
+                t864[p, 3] = t861 * t861
+            with kernel.wanted("watch:gradient.7_of_hvp"):
+                t865 = t813[p]
+                t866 = absolute(t865)
+                t867 = sqrt(t866)
+                t868 = sqrt(t867)
+                t869[p, 0] = where(t866 != 0.0, 1.0, real(0.0))
+                t869[p, 1] = t868
+                t869[p, 2] = t867
+                t869[p, 3] = t866 * t866
+            with kernel.wanted("watch:gradient.8_of_hvp"):
+                t870 = t814[p]
+                t871 = absolute(t870)
+                t872 = sqrt(t871)
+                t873 = sqrt(t872)
+                t874[p, 0] = where(t871 != 0.0, 1.0, real(0.0))
+                t874[p, 1] = t873
+                t874[p, 2] = t872
+                t874[p, 3] = t871 * t871
+            with kernel.wanted("watch:gradient.9_of_hvp"):
+                t875 = t815[p]
+                t876 = absolute(t875)
+                t877 = sqrt(t876)
+                t878 = sqrt(t877)
+                t879[p, 0] = where(t876 != 0.0, 1.0, real(0.0))
+                t879[p, 1] = t878
+                t879[p, 2] = t877
+                t879[p, 3] = t876 * t876
+            with kernel.wanted("watch:gradient.10_of_hvp"):
+                t880 = t816[p]
+                t881 = absolute(t880)
+                t882 = sqrt(t881)
+                t883 = sqrt(t882)
+                t884[p, 0] = where(t881 != 0.0, 1.0, real(0.0))
+                t884[p, 1] = t883
+                t884[p, 2] = t882
+                t884[p, 3] = t881 * t881
+            with kernel.wanted("watch:gradient.11_of_hvp"):
+                t885 = t817[p]
+                t886 = absolute(t885)
+                t887 = sqrt(t886)
+                t888 = sqrt(t887)
+                t889[p, 0] = where(t886 != 0.0, 1.0, real(0.0))
+                t889[p, 1] = t888
+                t889[p, 2] = t887
+                t889[p, 3] = t886 * t886
+            with kernel.wanted("watch:gradient.12_of_hvp"):
+                t890 = t818[p]
+                t891 = absolute(t890)
+                t892 = sqrt(t891)
+                t893 = sqrt(t892)
+                t894[p, 0] = where(t891 != 0.0, 1.0, real(0.0))
+                t894[p, 1] = t893
+                t894[p, 2] = t892
+                t894[p, 3] = t891 * t891
+            with kernel.wanted("watch:gradient.13_of_hvp"):
+                t895 = t819[p]
+                t896 = absolute(t895)
+                t897 = sqrt(t896)
+                t898 = sqrt(t897)
+                t899[p, 0] = where(t896 != 0.0, 1.0, real(0.0))
+                t899[p, 1] = t898
+                t899[p, 2] = t897
+                t899[p, 3] = t896 * t896
+            with kernel.wanted("watch:gradient.14_of_hvp", "watch:gradient.24_of_hvp"):
+                t900_so_far = kernel.running(p, "sum")
+                for i in kernel.around(2, 2):
+                    for j in kernel.along(2):
+                        t900_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
+                t900[p] = t900_so_far.value
+                t901 = sqrt(t900[p])
+                t902 = sqrt(t901)
+                t903[p, 0] = where(t900[p] != 0.0, 1.0, real(0.0))
+                t903[p, 1] = t902
+                t903[p, 2] = t901
+                t903[p, 3] = t900[p] * t900[p]
+            with kernel.wanted("watch:gradient.15_of_hvp"):
+                t904 = t820[p]
+                t905 = absolute(t904)
+                t906 = sqrt(t905)
+                t907 = sqrt(t906)
+                t908[p, 0] = where(t905 != 0.0, 1.0, real(0.0))
+                t908[p, 1] = t907
+                t908[p, 2] = t906
+                t908[p, 3] = t905 * t905
+            with kernel.wanted("watch:gradient.16_of_hvp"):
+                t909 = t821[p]
+                t910 = absolute(t909)
+                t911 = sqrt(t910)
+                t912 = sqrt(t911)
+                t913[p, 0] = where(t910 != 0.0, 1.0, real(0.0))
+                t913[p, 1] = t912
+                t913[p, 2] = t911
+                t913[p, 3] = t910 * t910
+            with kernel.wanted("watch:gradient.17_of_hvp"):
+                t914 = t822[p]
+                t915 = absolute(t914)
+                t916 = sqrt(t915)
+                t917 = sqrt(t916)
+                t918[p, 0] = where(t915 != 0.0, 1.0, real(0.0))
+                t918[p, 1] = t917
+                t918[p, 2] = t916
+                t918[p, 3] = t915 * t915
+            with kernel.wanted("watch:gradient.18_of_hvp"):
+                t919 = t823[p]
+                t920 = absolute(t919)
+                t921 = sqrt(t920)
+                t922 = sqrt(t921)
+                t923[p, 0] = where(t920 != 0.0, 1.0, real(0.0))
+                t923[p, 1] = t922
+                t923[p, 2] = t921
+                t923[p, 3] = t920 * t920
+            with kernel.wanted("watch:gradient.19_of_hvp", "watch:gradient.25_of_hvp"):
+                t924_so_far = kernel.running(p, "sum")
+                for i in kernel.around(2, 2):
+                    for j in kernel.along(2):
+                        t924_so_far.add(absolute(final_carry_along_frame[p, i, j]), i, j)
+                t924[p] = t924_so_far.value
+                t925 = sqrt(t924[p])
+                t926 = sqrt(t925)
+                t927[p, 0] = where(t924[p] != 0.0, 1.0, real(0.0))
+                t927[p, 1] = t926
+                t927[p, 2] = t925
+                t927[p, 3] = t924[p] * t924[p]
+            with kernel.wanted("watch:gradient.20_of_hvp"):
+                t928 = t824[p]
+                t929 = absolute(t928)
+                t930 = sqrt(t929)
+                t931 = sqrt(t930)
+                t932[p, 0] = where(t929 != 0.0, 1.0, real(0.0))
+                t932[p, 1] = t931
+                t932[p, 2] = t930
+                t932[p, 3] = t929 * t929
+            with kernel.wanted("watch:gradient.21_of_hvp"):
+                t933 = t825[p]
+                t934 = absolute(t933)
+                t935 = sqrt(t934)
+                t936 = sqrt(t935)
+                t937[p, 0] = where(t934 != 0.0, 1.0, real(0.0))
+                t937[p, 1] = t936
+                t937[p, 2] = t935
+                t937[p, 3] = t934 * t934
+            with kernel.wanted("watch:gradient.22_of_hvp"):
+                t938 = t826[p]
+                t939 = absolute(t938)
+                t940 = sqrt(t939)
+                t941 = sqrt(t940)
+                t942[p, 0] = where(t939 != 0.0, 1.0, real(0.0))
+                t942[p, 1] = t941
+                t942[p, 2] = t940
+                t942[p, 3] = t939 * t939
+            with kernel.wanted("watch:gradient.23_of_hvp"):
+                t943_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t943_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
+                t943[p] = t943_so_far.value
+                t944 = sqrt(t943[p])
+                t945 = sqrt(t944)
+                t946[p, 0] = where(t943[p] != 0.0, 1.0, real(0.0))
+                t946[p, 1] = t945
+                t946[p, 2] = t944
+                t946[p, 3] = t943[p] * t943[p]
+            with kernel.wanted("watch:gradient.0_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_0_of_hvp.contribute(t834[p, j], p, j)
+            with kernel.wanted("watch:gradient.1_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_1_of_hvp.contribute(t839[p, j], p, j)
+            with kernel.wanted("watch:gradient.2_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_2_of_hvp.contribute(t844[p, j], p, j)
+            with kernel.wanted("watch:gradient.3_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_3_of_hvp.contribute(t849[p, j], p, j)
+            with kernel.wanted("watch:gradient.4_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_4_of_hvp.contribute(t854[p, j], p, j)
+            with kernel.wanted("watch:gradient.5_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_5_of_hvp.contribute(t859[p, j], p, j)
+            with kernel.wanted("watch:gradient.6_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_6_of_hvp.contribute(t864[p, j], p, j)
+            with kernel.wanted("watch:gradient.7_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_7_of_hvp.contribute(t869[p, j], p, j)
+            with kernel.wanted("watch:gradient.8_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_8_of_hvp.contribute(t874[p, j], p, j)
+            with kernel.wanted("watch:gradient.9_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_9_of_hvp.contribute(t879[p, j], p, j)
+            with kernel.wanted("watch:gradient.10_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_10_of_hvp.contribute(t884[p, j], p, j)
+            with kernel.wanted("watch:gradient.11_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_11_of_hvp.contribute(t889[p, j], p, j)
+            with kernel.wanted("watch:gradient.12_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_12_of_hvp.contribute(t894[p, j], p, j)
+            with kernel.wanted("watch:gradient.13_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_13_of_hvp.contribute(t899[p, j], p, j)
+            with kernel.wanted("watch:gradient.14_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_14_of_hvp.contribute(t903[p, j], p, j)
+            with kernel.wanted("watch:gradient.15_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_15_of_hvp.contribute(t908[p, j], p, j)
+            with kernel.wanted("watch:gradient.16_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_16_of_hvp.contribute(t913[p, j], p, j)
+            with kernel.wanted("watch:gradient.17_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_17_of_hvp.contribute(t918[p, j], p, j)
+            with kernel.wanted("watch:gradient.18_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_18_of_hvp.contribute(t923[p, j], p, j)
+            with kernel.wanted("watch:gradient.19_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_19_of_hvp.contribute(t927[p, j], p, j)
+            with kernel.wanted("watch:gradient.20_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_20_of_hvp.contribute(t932[p, j], p, j)
+            with kernel.wanted("watch:gradient.21_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_21_of_hvp.contribute(t937[p, j], p, j)
+            with kernel.wanted("watch:gradient.22_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_22_of_hvp.contribute(t942[p, j], p, j)
+            with kernel.wanted("watch:gradient.23_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_23_of_hvp.contribute(t946[p, j], p, j)
+            with kernel.wanted("watch:gradient.24_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_24_of_hvp.contribute(t903[p, j], p, j)
+            with kernel.wanted("watch:gradient.25_of_hvp"):
+                for j in kernel.along(4):
+                    watch_gradient_25_of_hvp.contribute(t927[p, j], p, j)
+
+    p = kernel.call
+    t973_so_far = kernel.running(p, "sum")
+    t975_so_far = kernel.running(p, "sum")
+    t977_so_far = kernel.running(p, "sum")
+    for i in kernel.around(2, 2):
+        for j in kernel.along(2):
+            t968 = where(t8[p] != 0.0, 0.0, t827[p, i, j])
+            t969 = t968 == 0.0
+            t970 = where(t969 | (t366[p] != 0.0), 0.0, t968 * direction_radius[p])
+            t971 = -t970
+            t972 = t971 == 0.0
+            t973_so_far.add(where(t972 | (frame_init[p, i, j] == 0.0), 0.0, t971 * frame_init[p, i, j]), i, j)
+            t974 = where(real(i) == real(j), t956[p, j], 0.0)
+            t975_so_far.add(where(t969 | (t974 == 0.0), 0.0, t968 * t974), i, j)
+            d_frame_init[p, i, j] = d_frame_init_ = where(t972 | (t960[p] != 0.0), 0.0, t971 * t952[p]) + t828[p, i, j]
+            t976 = rounded(-(frame_init[p, i, j] * t952[p]))
+            t977_so_far.add(where((d_frame_init_ == 0.0) | (t976 == 0.0), 0.0, d_frame_init_ * t976), i, j)
+    t973 = t973_so_far.value
+    t975 = t975_so_far.value
+    t977 = t977_so_far.value
+    t978 = rounded((t783[p] + t786[p] + t789[p]) * 0.5)
+    t979 = t978 == 0.0
+    t980 = t961[p] != 0.0
+    t959 = rounded(-(t948[p] * t948[p]))
+    t981 = where(t979 | t980, 0.0, t978 * t959)
+    t982 = t953[p] != 0.0
+    t983 = rounded(-(t952[p] * t952[p]))
+    t984 = t760[p] + t762[p] + t765[p] + t767[p] + where((t973 == 0.0) | t982, 0.0, t973 * t983)
+    t985 = t984 + where((t975 == 0.0) | t982, 0.0, t975 * t983) + t769[p]
+    t986 = t985 + t771[p] + t773[p] + t775[p] + t977 + t777[p] + t780[p]
+    t987 = where((t981 == 0.0) | (t366[p] != 0.0), 0.0, t981 * direction_radius[p])
+    t988 = t986 + t987 * 2.0
+    t989 = rounded(2.0 * radius[p])
+    t990 = rounded(direction_radius[p] * t989)
+    t991 = -where(t979 | (t990 == 0.0), 0.0, t978 * t990)
+    t992 = t795[p] + t797[p] + t799[p] + t801[p] + t803[p] + t805[p]
+    t993 = rounded(t992 * 0.5)
+    t994 = where((t991 == 0.0) | (t962[p] == 0.0), 0.0, t991 * t962[p])
+    t995 = t994 + where((t993 == 0.0) | t980, 0.0, t993 * t959)
+    grad_radius[p] = t988 + t791[p] + t793[p] + where((t995 == 0.0) | (t989 == 0.0), 0.0, t995 * t989)
+    check_path0_of_hvp[p] = t7[p]
+    check_path1_of_hvp[p] = t185[p]
+    check_path2_of_hvp[p] = t186[p]
+    check_path3_of_hvp[p] = t198[p]
+    check_loss_of_hvp[p] = t190[p]
+    for i in kernel.around(2, 2):
+        t999_so_far = kernel.running(p, "sum")
+        t1001_so_far = kernel.running(p, "sum")
+        for j in kernel.each(2):
+            t996 = real(j) == real(i)
+            t997 = where(t8[p] != 0.0, 0.0, t827[p, j, i])
+            t998 = t960[p] != 0.0
+            t999_so_far.add(where(t996, where((t997 == 0.0) | t998, 0.0, t997 * t952[p]), 0.0), j)
+            t1000 = where((d_frame_init[p, j, i] == 0.0) | t998, 0.0, d_frame_init[p, j, i] * t952[p])
+            t1001_so_far.add(where(t996, t1000, 0.0), j)
+        t999[p, i] = t999_so_far.value
+        t1001[p, i] = t1001_so_far.value
+    t1002 = t999[p, 1] == 0.0
+    t1003 = t963[p] != 0.0
+    t957 = rounded(-(t950[p] * t950[p]))
+    t1004 = where(t1002 | t1003, 0.0, t999[p, 1] * t957)
+    t1005 = where((t1004 == 0.0) | (direction_start[p, 0] == 0.0), 0.0, t1004 * direction_start[p, 0])
+    t1006 = where(absolute(t949[p]) == np.inf, 0.0, t1005)
+    t1007 = where(t1002 | (t955[p] == 0.0), 0.0, t999[p, 1] * t955[p])
+    t1008 = -t1007
+    t1009 = where((t1008 == 0.0) | (t950[p] == 0.0), 0.0, t1008 * t950[p])
+    t1010 = t1009 + t1009 + t1001[p, 1]
+    t1011 = where((t1010 == 0.0) | t1003, 0.0, t1010 * t957)
+    t1012 = -t949[p]
+    t1013 = where((t1006 == 0.0) | (t1012 == 0.0), 0.0, t1006 * t1012)
+    t1014 = where((t1011 == 0.0) | (t954[p] == 0.0), 0.0, t1011 * t954[p])
+    t1015[p, 0] = t1013 + t1014
+    t1015[p, 1] = 0.0
+    for j in kernel.along(2):
+        grad_start[p, j] = t829[p, j] + t1015[p, j]
+
+
 # ======================================================================================================================
 # Support code.
 
@@ -3520,8 +5678,12 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
+SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
+#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
+TIME_KEYS = ("times", "duration")
 #: With fewer paths than this, nothing shows that a few of them swamp the rest.
 ENOUGH_PATHS = 16
 
@@ -3559,6 +5721,8 @@ class Field(NamedTuple):
     clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
 
 
 class EntryPoint(NamedTuple):
@@ -3593,6 +5757,8 @@ class EntryPoint(NamedTuple):
     has_many_passes: bool = False
     #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
     has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
 
 
 class Watch(NamedTuple):
@@ -3634,6 +5800,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
     has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
@@ -3651,8 +5819,20 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
+    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
+    has_mesh: bool = False
+    is_adaptive: bool = False
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -3665,6 +5845,8 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
+        if self.has_mesh and key in TIME_KEYS:
+            return Field(key, PER_STEP if key == "times" else PER_ROW)
         if role == "score":
             return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
@@ -3822,6 +6004,7 @@ def as_option(model: Description, option: str, clock: str, value: object = "") -
 def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
     """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
     shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    shown |= {"time"} if "times" in keys and "times" not in model.fields else set()
     axes = ()
     return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
 
@@ -3833,6 +6016,701 @@ def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) ->
         if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
             steps[clock] = max(0, np.max(arrays[key], initial=0))
     return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
+WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
+#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
+DIGITS, DIGITS_IN_GROUP = 32, 4
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
+#: After the last dimension, the table of Sobol's points has room for a vector.
+SPARE_DIMENSIONS = 16
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if "step:dt" in arrays else {}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
+        return
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
+        return
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
+
+
+class Extents:
+    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
+        self.model, self.shapes = model, shapes
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.steps_given = steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
+        self.batch = self._batch()
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
+
+        field = self.model.field_of(key)
+        axes = (["samples"] if field.sampled else []) + (
+            ["steps + 1" if field.role == "times" else "steps"] if field.per == PER_STEP else []
+        )
+        axes += map(size_name, field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        lengths += [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not broken_by(trial)
+
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := broken_by(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                is_of_times = self.model.has_mesh and "times" in (first, other) and what != "examples"
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                    + (
+                        ": times holds the start and then the end of each step, so one entry more"
+                        if is_of_times
+                        else ""
+                    )
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)] - (field.role == "times")
+                if counts[key] < 0:
+                    raise ValueError("times is empty, and must hold the start, and then the end of each step")
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
+        return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`.
+
+    Times have an `extra` entry, for the start.
+    """
+
+    def __init__(self, name: str, parts: list[Any], axis: int, extra: int = 0) -> None:
+        self.parts, self.axis, self.extra = parts, axis, extra
+        self.lengths = [(part.shape[axis] if part.ndim > axis else 0) - extra for part in parts]
+        if min(self.lengths) < 0:
+            raise ValueError(f"{name}[{self.lengths.index(-1)}] is empty, and must hold at least the start")
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps + self.extra, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(
+                    self.shape_with(steps - length - self.extra), dtype=(part if length else self.longest).dtype
+                )
+                part = xp.concatenate([part, zeros], axis=self.axis) if length + self.extra else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis, int(field.role == "times"))
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+                + (". times holds the start too, so one entry more" if own.extra or listed[first].extra else "")
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
+    if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
+        raise ValueError(
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+#: The roles of the inputs that a module makes for itself, by the axes that they have.
+MADE_FOR_EXAMPLES, MADE_FOR_SAMPLES = ("baseline", "pool", "shares", "others"), ("rule", "shares", "others")
+
+
+class Plan(Extents):
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    phase = WHOLE
+    #: Whether its steps are the substeps of a call, and then the results that have a value for each.
+    is_on_mesh, of_each_step = False, list[str]()
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+        of: tuple[str, ...] = (),
+    ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.wrt = wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and self.has_inputs
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        super().__init__(model, shapes, steps, samples)
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = end_to_end(self, self.steps_given)
+        self.examples = 1 if self.batch is None else self.batch
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.has_time)
+        #: Those of the call, of which a round may take a window.
+        self.all_samples = self.samples
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """All that depends on the entry point's kernels, or on the number of samples."""
+        model, shapes, wrt = self.model, self.shapes, self.wrt
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
+        self._lay_out_results()
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (self.has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
+            )
+        return self.others[key]
+
+    def with_samples(self, samples: int, name: str = "") -> Plan:
+        """The same call on so many samples, or its round of that name."""
+        if (key := (name, samples)) not in self.others:
+            twin = copy.copy(self)
+            twin.entry_point = self.model.entry_points[name] if name else self.entry_point
+            twin.samples, twin.by_sample = samples, set(self.by_sample)
+            twin._lay_out()
+            self.others[key] = twin
+        return self.others[key]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        if not self.has_state:
+            if "with state" not in self.others:
+                twin = copy.copy(self)
+                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
+                twin._lay_out_results()
+                self.others["with state"] = twin
+            return self.others["with state"]
+        return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
+
+    def lay_out_arrays(self) -> None:
+        """Again, for a copy whose steps have changed."""
+        self._lay_out_results()
+        self._lay_out_inputs()
+        if self.directions > 1:
+            self._lay_out_directions()
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return ((self.examples,) if has_batch_axis else ()) + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(
+            k for k in self.shapes if k.startswith(("noise:", "mask:")) and "pilot" not in self.entry_name
+        )
+
+    def _lay_out_sums(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
+        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
+        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
+
+    def _lay_out_results(self) -> None:
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.all_samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
+        require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4098,92 +6976,6 @@ def check_labels(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
-
-
-class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
-
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
-        self.longest = parts[self.lengths.index(max(self.lengths))]
-        for number, part in enumerate(parts):
-            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
-                raise ValueError(
-                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
-                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
-                )
-        self.is_ragged = len(set(self.lengths)) > 1
-
-    def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
-
-    def padded(self, steps: int, xp: Any) -> list[Any]:
-        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
-        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
-        padded = []
-        for part, length in zip(self.parts, self.lengths, strict=True):
-            if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
-            padded.append(part)
-        return padded
-
-
-def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
-    """None unless `given` is a list with a whole series in each entry."""
-    parts, axis = listed_parts(given), int(field.sampled)
-    if not parts or not hasattr(parts[0], "__len__"):
-        return None
-    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
-    if first is None or first.ndim != axis + 1 + len(field.shape):
-        return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
-
-
-def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
-    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
-    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
-    for key, own in listed.items():
-        name, other = argument_name(key), argument_name(first)
-        if len(own.lengths) != len(lengths):
-            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
-        if own.lengths != lengths and (own.is_ragged or given is None):
-            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
-            raise ValueError(
-                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
-                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
-            )
-    if given is not None and given.shape in ((), (len(lengths),)):
-        for k in np.flatnonzero(given > lengths)[:1]:
-            wanted = given[k] if given.ndim else given
-            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
-    return lengths
-
-
-def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
-    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
-
-    There are lengths for a batch then, and no series on that clock has its axis.
-    """
-    model, keys = plan.model, lengths_keys(plan.model)
-    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
-    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
-    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
-
-
-def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
-    if lengths.sum() == steps > lengths.max(initial=0):
-        own = argument_name(lengths_keys(model)[clock])
-        raise ValueError(
-            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
-            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # The arguments of a call as people give them, made into the arrays that the kernels know, under their keys.
 
 
@@ -4213,6 +7005,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
         return found
 
     parameters, expected = model.named("param"), model.named("data", "series")
+    expected += tuple(key for key in TIME_KEYS if key in inputs and getattr(model, "has_mesh", False))
     keys = list(params.keys()) if hasattr(params, "keys") else None
     typed = names_in("params", keys or (), parameters)
     for name in parameters:
@@ -4251,9 +7044,12 @@ def converted(
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
 
+    def is_time(key: str) -> bool:
+        return key in TIME_KEYS and key not in model.fields
+
     def as_array(key: str, part: Any) -> Any:
         is_theirs = framework is not None and isinstance(part, framework.array_type)
-        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+        return part if is_theirs else as_numbers(argument_name(key), part, np.dtype(float) if is_time(key) else dtype)
 
     for key, own in given.items():
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
@@ -4266,7 +7062,7 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += labels_in(model, key, own, ndim)
+        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -4298,7 +7094,9 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key.startswith("start:") and key.removeprefix("start:") in lengths:
+        if is_time(key):
+            arrays[key] = array.astype(np.float64, copy=False)
+        elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
             arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
@@ -4321,7 +7119,9 @@ def padded_steps(
     for key, array in arrays.items():
         field = model.field_of(key)
         if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
+            if (count := array.shape[-1 - len(field.shape)] - (field.role == "times")) > most and lengths_keys(model)[
+                clock
+            ] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
                     f"rest is padding, add {as_option(model, 'lengths', clock)}"
@@ -4379,549 +7179,145 @@ def in_model_dtype(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
+# The option `sampler=`: which of Sobol's dimensions each draw takes, and which blocks of samples are independent.
 
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
-#: its marks, or 0), and 0 if it is not wanted.
-SETTINGS_PER_ARRAY = 3
-WANTED, POOLED = 1, 2
-#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
-SIZE_OF_KEPT = -2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
+ERROR_BLOCKS = 64
+#: Sobol's points are scrambled from so many to twice as many times for a standard error. More would cost accuracy.
+FEWEST_SCRAMBLES = 16
 
 
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ("time",)
-    #: Whether ragged rows come in no order of length, as they do with several clocks.
-    unsorted: bool = False
-    #: Which phase of a pullback it runs, unless it runs the whole.
-    phase: str = ""
+def takes_sampler(model: Description) -> bool:
+    """An input of that name comes first."""
+    return "sampler" not in model.named("data", "series")
 
 
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
+def as_sampler(given: Any) -> str:
+    if not isinstance(given, str) or given not in SAMPLERS:
+        raise ValueError(f"sampler must be one of {', '.join(map(repr, SAMPLERS))}, and got {given!r}")
+    return str(given)
 
 
-# ----------------------------------------------------------------------------------------------------------------------
-# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
+def settle_sampler(plan: Any, arrays: dict[str, np.ndarray], given: Any) -> None:
+    """Every run on these arrays then takes it."""
+    if (sampler := as_sampler(given)) == SOBOL and plan.samples > 2 ** (DIGITS - 1):
+        raise ValueError(f'sampler="sobol" has 2**{DIGITS - 1} points, and got samples={plan.samples}')
+    if sampler != ORDINARY:
+        arrays["call:sampler"] = np.array(SAMPLERS.index(sampler))
 
 
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+def sampler_of(arrays: dict[str, Any]) -> str:
+    return SAMPLERS[arrays["call:sampler"].item()] if "call:sampler" in arrays else ORDINARY
 
 
-def require_limits(plan: Any, start: int = 0) -> None:
-    """`start` is the size of the furthest time that the call resumes from."""
-    for formula, most, message in plan.model.limits:
-        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
-            raise ValueError(message.replace("{count}", str(reach)))
+def error_blocks(samples: int, sampler: str = ORDINARY) -> list[tuple[int, int]]:
+    """The first sample and the number of samples of each block that a standard error is taken from.
+
+    A block holds whole pairs, or a power of 2 of Sobol's points. The last takes what is left over.
+    """
+    unit = 2 if sampler == ANTITHETIC else 1
+    if samples < 2 * unit:
+        raise ValueError(f"stderr needs at least {2 * unit} samples, and got {samples}")
+    if sampler == SOBOL:
+        unit = 1 << max((samples // FEWEST_SCRAMBLES).bit_length() - 1, 0)
+    blocks = min(units := samples // unit, ERROR_BLOCKS)
+    return [(a, b - a) for a, b in itertools.pairwise([*(units * k // blocks * unit for k in range(blocks)), samples])]
 
 
-def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)}
-    for key in plan.resumed:
-        require_moving_clock(plan, key, arrays)
-        is_whole = key in plan.entry_point.integers
-        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
-    return times
+def with_ties_broken(plan: Any, mean: np.ndarray, errors: np.ndarray, totals_of: Callable[..., Any]) -> np.ndarray:
+    """Every scramble may put as many points past a step, though the mean is then off by about one sample's weight.
+
+    Where the blocks agree to rounding, uneven parts of them show that weight, which is 0 for a constant.
+    """
+    is_tied = errors < np.finfo(plan.dtype).eps * abs(mean)
+    added = [np.full(math.prod(plan.results[key]), key.startswith("grad:")) for key in plan.added]
+    if not (is_tied & np.concatenate([np.ones(plan.sums_length, bool), *added])).any():
+        return errors
+    parts = [(first, count // 3 | 1) for first, count in error_blocks(plan.samples, SOBOL)]
+    squares = sum((totals - count * mean) ** 2 for (_, count), totals in zip(parts, totals_of(parts), strict=True))
+    return np.where(is_tied, np.maximum(errors, np.sqrt(squares / len(parts)) / plan.samples), errors)
 
 
-def time_name(key: str) -> str:
-    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+def own_noises(model: Description) -> list[str]:
+    """What an estimator or a watch draws for itself is always ordinary."""
+    return sorted(f"noise:{name}" for name in draw_names(model))
 
 
-def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(
-            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
-        )
-    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
-    return time.astype(np.int64, copy=False)
+def bridged_noises(model: Description) -> tuple[str, ...]:
+    """The Gaussian noise of the steps in continuous time, whose sums count for more than any one step."""
+    fields = {key: model.fields[key] for key in own_noises(model) if model.has_duration}
+    return tuple(key for key, own in fields.items() if (own.per, own.clock, own.uniform) == (PER_STEP, "time", False))
 
 
-def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
-    clock = key.removeprefix("start:")
-    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
-        return
-    if key in plan.entry_point.integers and STEPS + clock not in (()):
-        return
-    start = float(np.abs(arrays[key]).max(initial=0))
-    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
-    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
-            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
-        )
+class Dimensions(NamedTuple):
+    """An entry's dimension is its draw's `first`, plus its place there, plus `stride` for each step or node before it.
 
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-
-
-def layout_costs(plan: Any) -> dict[str, float]:
-    """The cost of a Hessian or a Jacobian is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
-        # A caller's own direction is the only one.
-        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
-            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
-    return costs
-
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
-
-
-class Extents:
-    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
-        self.model, self.shapes = model, shapes
-        self.batched: set[str] = set()
-        self.by_sample: set[str] = set()
-        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.steps_given = steps = by_clock(model, "steps", steps)
-        self.sizes = self._sizes(steps)
-        self.batch = self._batch()
-        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
-        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
-        self.steps = max(self.steps_on.values(), default=0)
-        self.steps_option = self.steps
-
-    def per(self, key: str) -> str:
-        return self.model.field_of(key).per
-
-    def _formulas(self, key: str) -> tuple[str, ...]:
-        return self.model.field_of(key).shape
-
-    def _read_axes(self, samples: int | None) -> int:
-        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
-        undecided = []
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
-            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
-                raise self._wrong_shape(key)
-            if field.sampled and is_start and extra == 1:
-                undecided.append(key)
-            elif extra:
-                self.by_sample |= {key} if field.sampled else set()
-                self.batched |= {key} if extra > field.sampled else set()
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
-        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
-        if not samples and self.model.is_random:
-            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
-        has_batch = bool(self.batched)
-        for key in undecided:
-            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
-            could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
-                time = argument_name(f"start:{self.model.field_of(key).clock}")
-                raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
-                    "batch axis for the first and as a scalar for the second"
-                )
-            (self.by_sample if could_be_samples else self.batched).add(key)
-        return samples or 1
-
-    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
-        def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
-
-        field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
-        axes += map(size_name, field.shape)
-        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
-        if (field.role, field.per) == ("data", PER_CALL) and not because:
-            because = " with no batch axis, as the penalty reads it once for all examples"
-        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
-
-    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
-        lengths, unsettled = [], {}
-        lengths += [
-            (formula, length, key)
-            for key, shape in self.shapes.items()
-            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
-        ]
-        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
-
-        def broken_by(trial: dict[str, int]) -> str | None:
-            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
-
-        def is_allowed(trial: dict[str, int]) -> bool:
-            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not broken_by(trial)
-
-        # A size that only an input left out would have settled can be anything that the model allows.
-        for name in self.model.sizes:
-            if name not in sizes:
-                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
-                sizes[name], origins[name] = next(allowed, 1), "default"
-        for formula, length, key in lengths:
-            if formula_value(formula, sizes) != length:
-                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
-                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := broken_by(sizes):
-            raise ValueError(broken)
-        return sizes
-
-    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
-        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
-            if count != expected:
-                raise ValueError(
-                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
-                )
-        return next(iter(counts.values()), None)
-
-    def _batch(self) -> int | None:
-        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
-        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
-        if columns and len(columns) == len(counts):
-            name, count = argument_name(columns[0]), counts[columns[0]]
-            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
-            raise ValueError(
-                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
-            )
-        return self._agreed("examples", counts)
-
-    def _steps(self, clock: str, given: Any) -> int:
-        counts = {}
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            if field.per == PER_STEP and field.clock == clock:
-                counts[key] = shape[-1 - len(field.shape)]
-            elif OWN_STEPS + clock in field.shape:
-                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
-        what = "steps"
-        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            option = as_option(self.model, "steps", clock)
-            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
-        return steps
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
-
-
-class Plan(Extents):
-    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    `table[group, digits, dimension]` is what that group of a point's number adds to its word. Past those `covered`,
+    there are no direction numbers.
     """
 
-    phase = WHOLE
+    first: dict[str, int]
+    stride: int
+    covered: int
+    table: np.ndarray
 
-    def __init__(
-        self,
-        model: Description,
-        entry_point: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-        of: tuple[str, ...] = (),
-    ) -> None:
-        #: The keys of the tangents that are wanted.
-        self.of = of
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.wrt = wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
-            entry_point = "tangent"
-        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
-        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
-        if entry_point == "forward" and not self.has_loss:
-            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+def sobol_dimensions(plan: Any) -> Dimensions:
+    """The earlier dimensions are the more even. They go to the draws that are made once."""
+    if SOBOL not in plan.launches:
+        model, keys = plan.model, own_noises(plan.model)
+        stepped = [key for key in keys if model.fields[key].per == PER_STEP]
+        keys.sort(key=stepped.__contains__)
+        sizes = {key: math.prod(model.shape_of(key, plan.sizes)) for key in keys}
+        first, stride = itertools.accumulate(sizes.values(), initial=0), sum(map(sizes.__getitem__, stepped))
+        # A bridge takes its normals in pairs.
+        needed = sum(sizes.values()) + stride * (plan.steps + plan.steps % 2 - 1)
+        table = sobol_table(1 << (max(needed, 1) - 1).bit_length())
+        count = table.shape[-1] - SPARE_DIMENSIONS
+        plan.launches[SOBOL] = Dimensions(dict(zip(keys, first, strict=False)), stride, count, table)
+    return plan.launches[SOBOL]
 
-        super().__init__(model, shapes, steps, samples)
-        #: The clocks that have lengths, with their keys.
-        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
-        #: The keys of the times that the call resumes from.
-        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        #: Whether every example takes all the steps, and there are some.
-        self.is_whole = not self.lengths and all(self.steps_on.values())
-        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
-        self.end_to_end = end_to_end(self, self.steps_given)
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
-        self.indices = {
-            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.has_time)
-        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
-        self.state_bytes = (
-            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+
+@functools.cache
+def joe_and_kuo() -> tuple[np.ndarray, np.ndarray]:
+    """Each dimension's primitive polynomial and first direction numbers. To import scipy.stats would take longer."""
+    if (scipy := find_spec("scipy")) is None:
+        raise ModuleNotFoundError('sampler="sobol" takes its direction numbers from SciPy: install it', name="scipy")
+    with np.load(Path(str(scipy.origin)).with_name("stats") / "_sobol_direction_numbers.npz") as stored:
+        return stored["poly"].astype(np.uint32), stored["vinit"].astype(np.uint32)
+
+
+def direction_numbers(count: int) -> np.ndarray:
+    """Binary fractions, with the axes (digit of the point's number, dimension)."""
+    polynomials, initial = (part[:count] for part in joe_and_kuo())
+    degrees, every = np.frexp(polynomials)[1].astype(np.uint32) - 1, np.arange(len(polynomials))
+    numbers = np.zeros((DIGITS, len(polynomials)), np.uint32)
+    for digit in range(DIGITS):
+        new = numbers[digit - degrees.astype(int), every] >> degrees
+        for lag in range(1, min(digit, int(degrees.max())) + 1):
+            new ^= numbers[digit - lag] * ((polynomials << lag >> degrees & 1) * (degrees >= lag))
+        given = initial[:, min(digit, initial.shape[1] - 1)] << DIGITS - 1 - digit
+        numbers[digit] = np.where(
+            degrees == 0, np.uint32(1 << DIGITS - 1 - digit), np.where(digit < degrees, given, new)
         )
-        self._lay_out_sums()
-        self._lay_out_results()
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (
-            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
-        ):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.columns = 0
-        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
-            shape = model.shape_of(name, self.sizes)
-            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
-            self.columns += math.prod(shape)
-        self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        if self.directions > 1:
-            self._lay_out_directions()
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text)
-            for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
-            # One that ends in a name bears on the gradient for that alone.
-            if set(key.split(":")[2:]) <= set(wrt)
-        ]
-        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
+    return numbers
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
 
-    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
-        if (key := (entry_point, of)) not in self.others:
-            self.others[key] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
-            )
-        return self.others[key]
+def reversed_digits(words: np.ndarray) -> np.ndarray:
+    """Of 32-bit integers, as int32."""
+    flipped: Any = words.view(np.uint32).byteswap()
+    for shift, mask in (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555):
+        flipped = (flipped & mask) << shift | flipped >> shift & mask
+    return flipped.view(np.int32)
 
-    def with_state(self) -> Plan:
-        """The same call, with the final states among its results."""
-        if not self.has_state:
-            if "with state" not in self.others:
-                twin = copy.copy(self)
-                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
-                twin._lay_out_results()
-                self.others["with state"] = twin
-            return self.others["with state"]
-        return self
 
-    def forward_phase(self) -> Plan | None:
-        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
-        if "forward phase" not in self.others:
-            is_lean = self.entry_point is not self.model.entry_points["forward"]
-            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
-            if entry_point and entry_point.has_phases:
-                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
-                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
-                twin.phase, twin.strides = FORWARD, dict(self.strides)
-                # Both phases must take the same layout, and share out the rows alike.
-                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
-                twin._lay_out_inputs()
-                self.others["forward phase"] = twin
-        return self.others.get("forward phase")
-
-    def backward_phase(self) -> Plan:
-        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
-        if "backward phase" not in self.others:
-            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
-            places = {place.start for key, (place, _) in self.sums.items() if key in made}
-            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
-            self.others["backward phase"] = twin
-        return self.others["backward phase"]
-
-    def dtype_of(self, key: str) -> np.dtype:
-        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
-
-    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
-        return steps + self.model.shape_of(key, self.sizes)
-
-    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
-        place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
-
-    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
-        """Gives the whole shape of the array."""
-        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
-        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return ((self.examples,) if has_batch_axis else ()) + shape
-
-    def _lay_out_inputs(self) -> None:
-        """What the caller leaves out is 0, shared by all examples."""
-        self.defaults: dict[str, np.ndarray] = {}
-        for key, per in self.entry_point.inputs.items():
-            role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
-            if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
-            elif role in ("weight", "given"):
-                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
-            elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
-        #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
-
-    def _lay_out_sums(self) -> None:
-        #: Where each sum lies in the one array that holds them all, and its shape.
-        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.sums_length = 0
-        for key in self.entry_point.sums:
-            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
-                continue
-            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
-            self.sums_length += math.prod(shape)
-        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
-        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
-        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
-
-    def _lay_out_results(self) -> None:
-        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
-        self.results: dict[str, tuple[int, ...]] = {}
-        self.added: list[str] = []
-        self.pooled: list[str] = []
-        for key, per in self.entry_point.results.items():
-            role, _, name = key.partition(":")
-            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
-                continue
-            if role in ("tangent", "score", "jacobian") and key not in self.of:
-                continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
-                continue
-            field, has_batch_axis = self.model.field_of(key), self.batch is not None
-            has_sample_axis = field.sampled
-            if role == "grad":
-                source = f"start:{name}" if field.role == "state" else name
-                has_batch_axis = (
-                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
-                )
-                has_sample_axis = source in self.by_sample
-            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
-            self.by_sample |= {key} if has_sample_axis else set()
-            if key in self.entry_point.added:
-                self.added.append(key)
-                if self.is_sampled or (not has_batch_axis and self.examples != 1):
-                    self.pooled.append(key)
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        #: The results that are int64.
-        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
-        self.of_other_types = self.widened + self.integers
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
-        require_memory(self.result_bytes)
-
-    def _lay_out_directions(self) -> None:
-        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
-        for key in [key for key in self.defaults if key.startswith("direction:")]:
-            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
-        require_memory(self.result_bytes * self.directions)
+@functools.lru_cache(4)
+def sobol_table(count: int) -> np.ndarray:
+    words = reversed_digits(direction_numbers(count)).reshape(DIGITS // DIGITS_IN_GROUP, DIGITS_IN_GROUP, -1)
+    table = np.zeros((len(words), 2**DIGITS_IN_GROUP, words.shape[-1] + SPARE_DIMENSIONS), np.int32)
+    for digit in range(DIGITS_IN_GROUP):
+        filled = table[..., :-SPARE_DIMENSIONS]
+        filled[:, 2**digit : 2 ** (digit + 1)] = filled[:, : 2**digit] ^ words[:, digit, None]
+    return table
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4972,6 +7368,262 @@ class Pool:
         self.is_swept = False
         for shelf in self.shelves:
             shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The hashes that scramble Sobol's points, written once for NumPy's arrays and for staged values.
+
+#: Of SplitMix64, from Steele, Lea and Flood, "Fast splittable pseudorandom number generators" (2014).
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+#: Even, so that the product's digit depends only on those before it.
+BENDING_FACTORS = (0x6A09E666, 0x3C6EF372)
+
+
+def hashed_key(key: Any, counter: Any) -> Any:
+    """The word at this place of the key's sequence."""
+    word = key + (counter + 1) * (GOLDEN_GAMMA - 2**64)
+    for shift, factor in MIXING_ROUNDS:
+        word = (word ^ (word >> shift) & (1 << 64 - shift) - 1) * (factor - 2**64)
+    return word ^ (word >> 31) & (1 << 33) - 1
+
+
+def scrambled(word: Any, factor: Any, shift: Any) -> Any:
+    """Flips each digit by a function of those before it, as Owen's scrambling does. The two keys are random words.
+
+    The affine step alone makes each point uniform, and gives each pair the law that Owen's would, so the same variance.
+    But most of that would lie in rare keys, which a few replicates miss. The steps around it spread it over all keys.
+    """
+    word = word + (factor >> 16)
+    word = word ^ word * BENDING_FACTORS[0]
+    word = word * (factor | 1) + shift
+    return word ^ word * BENDING_FACTORS[1]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# A Brownian bridge that pins a path's area as well as its end, written once for NumPy's arrays and for staged values.
+
+EVEN_TURN = 0.5**0.5, 0.5**0.5
+
+
+def turn_between(first: Any, second: Any, root: Callable[[Any], Any]) -> Any:
+    """The cosine and the sine whose squares are in this ratio."""
+    return root(first / (first + second)), root(second / (first + second))
+
+
+def turns_of_run(left: Any, right: Any, root: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+    """For parts of so many steps. Twelve times a ramp's square is n³ - n, of which a step between them has the rest."""
+    ramps = left * (left * left - 1), right * (right * right - 1)
+    step = 3 * left * right * (left + right)
+    return turn_between(step, ramps[0] + ramps[1], root), turn_between(left, right, root), turn_between(*ramps, root)
+
+
+def turned(x: Any, y: Any, turn: Any) -> tuple[Any, Any]:
+    return turn[0] * x - turn[1] * y, turn[1] * x + turn[0] * y
+
+
+def parts_of_run(run: Any, normals: Any, turns: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The mean and the tilt of the earlier part, and of the later."""
+    (mean, tilt), (bend, wiggle) = run, normals
+    rise, tilts = turned(tilt, wiggle, turns[0])
+    earlier, later = zip(turned(mean, rise, turns[1]), turned(tilts, bend, turns[2]), strict=True)
+    return earlier, later
+
+
+def rank_of_run(run: Any, level: Any, steps: Any) -> Any:
+    """That of the first normal which splits this one among the runs of 2**level steps."""
+    return 2 * ((steps - 1 >> level) + 1 + run)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs an entry point that reduces over samples: one kernel after another, with the reductions in between.
+
+#: The terms that a window holds at most, unless one sample of each example has more.
+MOST_TERMS = 2**20
+PLACE_OF_FIRST_ROW = Window._fields.index("first_row")
+
+
+def peak_of(terms: np.ndarray, axis: int, is_rest_needed: bool) -> Any:
+    """Unless the rest is needed by itself, it is right only to the rounding of the top, which takes half the time."""
+    top = shift = terms.max(axis, keepdims=True)
+    if is_rest_needed:
+        terms = terms.copy()
+        np.put_along_axis(terms, terms.argmax(axis, keepdims=True), -np.inf, axis)
+        shift = terms.max(axis, keepdims=True)
+    ratios = terms - (shift := np.where(np.isfinite(shift), shift, 0))
+    rest = np.exp(ratios, ratios).sum(axis, np.float64, keepdims=True) - (not is_rest_needed)
+    return top, np.log(np.maximum(rest, 0)) + shift
+
+
+def higher_peak(a: Any, b: Any) -> Any:
+    return np.maximum(a[0], b[0]), np.logaddexp(np.logaddexp(a[1], b[1]), np.minimum(a[0], b[0]))
+
+
+class Rounds:
+    """One run of a plan. `run` takes a round's plan and arrays to its kernel."""
+
+    def __init__(self, run: Callable[[Plan, dict[str, Any]], Any], plan: Plan, arrays: dict[str, Any]) -> None:
+        self.run, self.plan, self.arrays = run, plan, arrays
+        window, self.axis = Window(*arrays["call:window"].tolist()), int(plan.batch is not None)
+        self.samples = window.samples
+        if window.samples != window.rows_per_example:
+            raise TypeError(f"{plan.model.name} reduces over samples, so it cannot be run on a part of them")
+        #: The reductions so far, as later rounds read them, and the peaks of the terms.
+        self.known: dict[str, Any] = {"option:samples": np.array(self.samples, plan.dtype)}
+        #: The window that was run last, and its terms.
+        self.latest: tuple[range, dict[str, Any]] = range(0), {}
+        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault(
+            "rounds", needed_rounds(plan)
+        )
+
+    def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Any]] | None = None) -> Any:
+        """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
+        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        with np.errstate(all="ignore"):
+            for name, is_sampled in self.rounds:
+                if not is_sampled:
+                    own, found = self.of_window(name, range(1))
+                else:
+                    own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
+                layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
+                for key, (place, _) in layout.sums.items():
+                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                for key, value in found.items():
+                    if key.startswith("terms:"):
+                        self._keep_peak(key, value)
+                    elif key.startswith("pool:"):
+                        self.known[key] = (value / self.samples if is_sampled else value).astype(plan.dtype, copy=False)
+                    else:
+                        value = value * repeats if key in layout.added else value
+                        results[key] = value if key in plan.integers else np.asarray(value, plan.dtype)
+        return sums, results
+
+    def _keep_peak(self, key: str, peak: Any) -> None:
+        mean = np.logaddexp(*peak).squeeze(self.axis) - math.log(self.samples)
+        self.known |= {key: peak, key.replace("terms", "pool"): np.asarray(mean, self.plan.dtype)}
+
+    def part(self, name: str, first: int, count: int) -> Any:
+        """A round's totals over some samples, with a peak in the place of any terms."""
+        starts = range(first, first + count, self.length)
+        return self.joined(self._reduced(name, range(at, min(at + self.length, first + count))) for at in starts)
+
+    def _reduced(self, name: str, window: range) -> Any:
+        sums, results = self.of_window(name, window)
+        for key in [key for key in results if key.startswith("terms:")]:
+            results[key] = peak_of(results[key], self.axis, self.plan.model.has_pooled_scores)
+        return sums, results
+
+    def joined(self, parts: Iterable[Any]) -> Any:
+        """Those of consecutive samples, as one."""
+        sums, results = next(parts := iter(parts))
+        plan, stretches = self.plan, {key: [x] for key, x in results.items() if key in self.plan.by_sample}
+        for more, further in parts:
+            sums = np.add(sums, more, dtype=np.float64)
+            for key, value in further.items():
+                if key in stretches:
+                    stretches[key].append(value)
+                elif key.startswith("terms:"):
+                    results[key] = higher_peak(results[key], value)
+                elif key.startswith("pool:") or key in plan.added:
+                    results[key] = np.add(results[key], value, dtype=np.float64)
+        for key, own in stretches.items():
+            results[key] = np.concatenate(own, self._sample_axis(key, own[0])) if own[1:] else own[0]
+        return sums, results
+
+    def _sample_axis(self, key: str, array: np.ndarray) -> int:
+        return array.ndim - len(self.plan.row_shape(key, self.plan.per(key))) - 1
+
+    def of_window(self, name: str, window: range) -> Any:
+        plan, arrays = self.plan.with_samples(len(window), name), self.arrays | self.known
+        arrays["call:window"] = place = arrays["call:window"].copy()
+        place[0] = len(window)
+        place[PLACE_OF_FIRST_ROW] += window.start
+        for key in plan.entry_point.inputs:
+            if key.startswith(("shares:", "others:")):
+                arrays[key] = self._from_terms(key, window).astype(plan.dtype, copy=False)
+            elif key == "weight:penalty":
+                arrays[key] = np.array(arrays.get(key, 1) * (len(window) / self.samples), plan.dtype)
+            elif key in plan.by_sample and key in arrays and len(window) < self.plan.samples:
+                before = (slice(None),) * (key in plan.batched)
+                arrays[key] = arrays[key][(*before, slice(window.start, window.stop))]
+        sums, results = self.run(plan, arrays)
+        if terms := {key: value for key, value in results.items() if key.startswith("terms:")}:
+            self.latest = window, self.latest[1] | terms if self.latest[0] == window else terms
+        return sums, results
+
+    def _from_terms(self, key: str, window: range) -> np.ndarray:
+        """For each sample, its share in a log-mean-exp, or the log-mean-exp of the other samples."""
+        role, _, number = key.partition(":")
+        if (source := f"terms:{number}") not in self.latest[1] or self.latest[0] != window:
+            entry_points = self.plan.model.entry_points
+            self.of_window(next(name for name, _ in self.rounds if source in entry_points[name].results), window)
+        terms, (top, rest) = self.latest[1][source], self.known[source]
+        ratios, whole = np.exp(terms - top), 1 + np.exp(rest - top)
+        if role == "shares":
+            return np.multiply(ratios, (self.samples / whole).astype(ratios.dtype), ratios)
+        if self.samples == 1:
+            return np.zeros_like(ratios)
+        return np.where(terms == top, rest, top + np.log(whole - ratios)) - math.log(self.samples - 1)
+
+
+def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
+    """The rounds that lead to a result which the call wants, and the samples in a window."""
+    rounds, wanted, entry_points = list[tuple[str, bool]](), set(plan.sums) | set(plan.results), plan.model.entry_points
+    for name, is_sampled in reversed(plan.entry_point.rounds):
+        own = entry_points[name]
+        if not wanted.isdisjoint([*own.sums, *own.results]):
+            rounds.insert(0, (name, is_sampled))
+            numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
+            wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
+    size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
+    return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5086,6 +7738,9 @@ class NotPlain(TypeError):
 
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    #: The second model of an adaptive ODE.
+    mesher: Any
 
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
@@ -5212,7 +7867,9 @@ class Caller:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        shapes = {
+            key: x.shape for key, x in arrays.items() if not key.startswith(("call:window", "call:sampler", "step:"))
+        }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
@@ -5262,6 +7919,9 @@ class Caller:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
+
+    def rounds(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Rounds:
+        return Rounds(functools.partial(Caller.run, self), plan, arrays)
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
@@ -5351,23 +8011,6 @@ def joined_places(places: list[slice], first: int = 0) -> Any:
     return slice(first, stop) if not places or places[-1].stop == stop else np.r_[tuple(places)]
 
 
-def curvatures_in(plan: Plan) -> Any:
-    """Where the sums of a "curvature" plan hold the parameters in `wrt`."""
-    if (rows := plan.launches.get("call:rows")) is None:
-        rows = plan.launches["call:rows"] = joined_places([plan.sums[f"curvature:{name}"][0] for name in plan.wrt])
-    return rows
-
-
-def hessian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    count, rows = plan.columns, curvatures_in(plan)
-    require_memory(count**2 * plan.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-    matrix = np.empty((count, count), plan.dtype)
-    for columns, directions in unit_directions(plan):
-        sums = interface.run(plan, arrays | directions)[0].reshape(-1, plan.directions)
-        matrix[:, columns] = sums[rows, : columns.stop - columns.start]
-    return matrix
-
-
 def jacobian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
     """Of the one result of a "pushforward" plan, with the columns as its last axis."""
     ((key, shape),) = plan.results.items()
@@ -5433,11 +8076,6 @@ def hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> t
     require_entry_point(interface.model, "curvature", "hessian")
     plan = plan_like(interface, "curvature", like, arrays := arrays | directions)
     return plan, interface.run(plan, arrays)[0]
-
-
-def flat_hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> np.ndarray:
-    plan, sums = hessian_times(interface, like, arrays, directions)
-    return sums[curvatures_in(plan)]
 
 
 def curvatures_by_name(plan: Plan, sums: np.ndarray) -> Any:
@@ -5536,14 +8174,6 @@ def _require_room(forward: Plan, axes: tuple[int, ...], columns: int) -> None:
 def plan_for(interface: Any, entry_point: str, like: Plan, wrt: tuple[str, ...], of: tuple[str, ...]) -> Plan:
     """The same call, perhaps of the model's complete module."""
     return Plan(interface.model, entry_point, like.shapes, wrt, like.steps_option, like.samples, like.threads, of)
-
-
-def hessian_matrix(interface: Any, plan: Plan, arrays: Any) -> np.ndarray:
-    """`plan` is of the "curvature" entry point."""
-    if (route := plan.launches.get("call:hessian")) is None:
-        route = functools.partial(hessian_by_columns, interface, plan)
-        plan.launches["call:hessian"] = route
-    return route(arrays)
 
 
 def jacobian_matrix(interface: Any, forward: Plan, arrays: Any, of: Any) -> np.ndarray:
@@ -5647,49 +8277,123 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The value that a parameter starts from.
-
-#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
-LEAST_SHARE_OF_BOUND = 2**-10
-#: The share of its room that a random start fills, so that no entry lies close to a bound.
-SHARE_OF_ROOM = 0.9
+# Second derivatives of a sampled model. Each product with a direction is the gradient of its second model.
 
 
-def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(numbers, shape)
-    except ValueError:
-        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+def _second_order(interface: Any, like: Plan, arrays: Any) -> tuple[Any, Plan]:
+    """The complete interface, and its plan for the same call. `arrays` have the directions."""
+    if not interface.parameters:
+        raise TypeError(f"{like.model.name} has no parameters")
+    interface = interface.completed(for_hessian=True)
+    for name in like.wrt or interface.parameters * (SAMPLED_HVP not in interface.model.entry_points):
+        if reason := interface.model.fields[name].no_hessian:
+            raise ValueError(reason)
+    if (plan := plan_like(interface, SAMPLED_HVP, like, arrays)).is_large:
+        interface.require_room(plan, arrays)
+    return interface, plan
 
 
-def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
-    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
-    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
-    if field.init is not None:
-        start = broadcast_setting(name, "init", field.init, shape)
-    else:
-        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
-    if field.lower is None and field.upper is None:
-        return start.astype(dtype)
-    lower = np.asarray(-np.inf if field.lower is None else field.lower)
-    upper = np.asarray(np.inf if field.upper is None else field.upper)
-    broadcast_setting(name, "lower", lower, shape)
-    broadcast_setting(name, "upper", upper, shape)
-    if field.init is None:
-        start = moved_inside(start, glorot, lower, upper)
-    # Rounding must not cross a bound.
-    nearest = start.astype(dtype)
-    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
-    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+def sampled_hessian_times(interface: Any, like: Plan, arrays: Any, stderr: bool) -> tuple[Any, Any]:
+    """By name, the products and, if they are asked for, their errors."""
+    interface, plan = _second_order(interface, like, arrays)
+    if not stderr:
+        return interface.gradients(plan, *interface.run(plan, arrays)), {}
+    result = interface.estimate(plan, arrays, stderr)
+    return result.grad, {name: result.stderr[name] for name in result.grad}
 
 
-def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
-    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
-    room = np.minimum(room, upper / 2 - lower / 2)
-    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
-    return np.where((lower < -reach) & (reach < upper), start, moved)
+def sampled_hessian(interface: Any, like: Plan, arrays: Any, stderr: bool) -> Any:
+    """The mean of the products with the unit directions and their transpose, which are both unbiased."""
+    count = like.columns
+    needed = count**2 * (8 * (ERROR_BLOCKS + 4) if stderr else 2 * like.dtype.itemsize)
+    require_memory(needed, f"a hessian in {count:,} parameters", "name less in wrt=, or use hvp")
+    resting = {f"direction:{name}": np.zeros(shape, like.dtype) for name, (_, shape) in like.places.items()}
+    interface, plan = _second_order(interface, like, arrays | resting)
+    columns = _Columns(interface, plan, arrays)
+    if not (stderr and count):
+        matrix = columns.matrix(plan, arrays)
+        return (matrix, matrix.copy()) if stderr else matrix
+    return columns.with_errors()
+
+
+class _Columns:
+    def __init__(self, interface: Any, plan: Plan, arrays: Any) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        self.rows = joined_places([plan.sums[f"grad:{name}"][0] for name in plan.places])
+
+    def _each(self, arrays: Any) -> Iterator[Any]:
+        return (arrays | directions for _, directions in unit_directions(self.plan))
+
+    def matrix(self, plan: Plan, arrays: Any) -> np.ndarray:
+        matrix = np.empty((self.plan.columns,) * 2, self.plan.dtype)
+        for row, own in zip(matrix, self._each(arrays), strict=True):
+            row[:] = self.interface.run(plan, own)[0][self.rows]
+        return (matrix + matrix.T) / 2
+
+    def _totals(self, windows: tuple[tuple[int, int], ...]) -> np.ndarray:
+        """All that is averaged, for each column and each block of samples. The two estimates of an entry are joined."""
+        interface, plan, found = self.interface, self.plan, []
+        for own in self._each(self.arrays):
+            own = interface.with_baselines(plan, own)
+            found.append(np.stack(list(interface.totals_of(plan, own, windows))))
+        totals = np.stack(found)
+        totals[..., self.rows] = (totals[..., self.rows] + totals[..., self.rows].transpose(2, 1, 0)) / 2
+        return totals
+
+    def with_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        plan, sampler, totals = self.plan, sampler_of(self.arrays), functools.cache(self._totals)
+        blocks = tuple(error_blocks(plan.samples, sampler))
+        matrix, errors = np.empty((2, plan.columns, plan.columns), plan.dtype)
+        for k in range(plan.columns):
+            counted = zip((count for _, count in blocks), totals(blocks)[k], strict=True)
+            further = (lambda windows, k=k: totals(tuple(windows))[k]) if sampler == SOBOL else None
+            result = self.interface.summarise(plan, self.arrays, counted, {}, further)
+            for whole, parts in ((matrix, result.grad), (errors, result.stderr)):
+                whole[k] = np.concatenate([parts[name].ravel() for name in plan.places])
+        return matrix, errors
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
+
+
+def needs_mesh(inputs: Mapping[str, Any]) -> bool:
+    """Whether a call asks for more than one duration in even, whole steps."""
+    duration, substeps = inputs.get("duration"), inputs.get("substeps")
+    is_divided = substeps is not None and not (type(substeps) is int and substeps == 1)
+    has_axis = hasattr(duration, "__len__") and not isinstance(duration, str) and getattr(duration, "ndim", 1) > 0
+    return bool(is_divided or has_axis or inputs.get("times") is not None)
+
+
+def only_even_steps(model: Description) -> TypeError:
+    return TypeError(
+        f"here {model.name} takes only one duration in even steps: for times=, substeps= or several durations, "
+        f'declare it with class {model.name}(sg.Model, times="any")'
+    )
+
+
+def even_duration(model: Description, inputs: dict[str, Any]) -> float:
+    """Takes the options of time out of the `inputs` of a call that needs no mesh."""
+    if "times" in inputs or "substeps" in inputs or "tolerance" in inputs or type(inputs.get("duration")) is not float:
+        if needs_mesh(inputs):
+            raise only_even_steps(model)
+        fineness(model, inputs)
+        inputs.pop("times", None)
+    return as_duration(inputs.pop("duration", None))
+
+
+def fineness(model: Description, inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Takes out of `inputs` what says how finely the steps are cut."""
+    substeps, tolerance = inputs.pop("substeps", None), inputs.pop("tolerance", None)
+    if tolerance is not None:
+        raise TypeError(
+            f"{model.name} takes fixed steps, so it has no tolerance: give substeps=, or for an ODE declare the model "
+            'with scheme="dopri5"'
+        )
+    count = 1 if substeps is None else as_count("substeps", substeps, 1)
+    if count > 1 and "time" in model.stacked_clocks:
+        raise ValueError(f"{model.name} has a stack over time, which has no room for substeps: give more steps instead")
+    return {"step:substeps": np.array(count)}
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5699,6 +8403,17 @@ def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.n
 class Interface(Caller):
     #: Gives the interface of the model's complete module. `sg.compile` sets it.
     complete: Callable[[], Any] | None = None
+
+    #: Gives the module of the same model for any times, if this one takes only even steps. `sg.compile` sets it.
+    for_any_times: Callable[[], Any] | None = None
+
+    def for_times(self, inputs: Mapping[str, Any]) -> Any:
+        """The interface that takes this call's times."""
+        if not needs_mesh(inputs):
+            return self
+        if self.for_any_times is None:
+            raise only_even_steps(self.model)
+        return self.for_any_times().INTERFACE
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -5741,7 +8456,8 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None))
+        duration = None
+        duration = even_duration(self.model, inputs)
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -5896,9 +8612,9 @@ class Interface(Caller):
             self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
         )
 
-    def completed(self) -> Any:
+    def completed(self, for_hessian: bool = False) -> Any:
         """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
-        if self.model.is_complete:
+        if self.model.is_complete or (not for_hessian):
             return self
         if self.complete is None:
             raise TypeError(
@@ -5922,13 +8638,20 @@ class Interface(Caller):
         plan, arrays = self.prepare("forward", params, inputs, wrt)
         return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
 
-    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
-        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None, stderr: bool = False) -> Any:
+        wrt = self.declared_order("hessian", wrt)
+        return sampled_hessian(self, *self.prepare("gradient", params, inputs, wrt), stderr)
 
-    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
-        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
-        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
-        return as_typed(bends, typed_names(plan, arrays))
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any, stderr: bool = False) -> Any:
+        entry_point = "gradient"
+        plan, arrays = self.prepare(entry_point, params, inputs, self.declared_order("hvp", wrt))
+        directions, names = vector_as_directions(plan, arrays, vector), typed_names(plan, arrays)
+        bends, errors = sampled_hessian_times(self, plan, arrays | directions, stderr)
+        return (as_typed(bends, names), as_typed(errors, names)) if stderr else as_typed(bends, names)
+
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        """The standard errors of what is not sampled."""
+        return np.zeros_like(like)
 
     def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
         wrt = self.declared_order("objective", wrt)
@@ -5974,15 +8697,13 @@ class Objective:
 
     def hessian(self, x: Any) -> np.ndarray:
         """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
-        require_entry_point(self.interface.model, "curvature", "hessian")
-        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
-            float, copy=False
-        )
+        return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
 
     def hvp(self, x: Any, vector: Any) -> np.ndarray:
         """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
         directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
-        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+        bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
+        return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
 
     def output(self, x: Any, name: str) -> np.ndarray:
         """One of the outputs."""
@@ -6082,9 +8803,12 @@ def is_swamped(totals: np.ndarray, each: bool) -> bool:
 # ----------------------------------------------------------------------------------------------------------------------
 # Calls of a model with draws: the average over samples, and its standard error.
 
-ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
+#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
+PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
+#: Times its first sample, this turns a seed into that of a block of Sobol's points.
+BLOCK_SEED_STRIDE = 0x2545F4914F6CDD1D
 #: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
 MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
@@ -6153,27 +8877,34 @@ class SampledInterface(SeededInterface):
             "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
         )
         is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
-        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        estimate, spellings = functools.partial(self.estimate, plan if is_late else plan.with_state()), {}
+        result = estimate(arrays, stderr)
         if type(arrays) is not dict or plan.spellings:
             result = respelled(result, spellings := typed_names(plan, arrays))
         if is_late:
             kept = {key: array.copy() for key, array in arrays.items()}
-            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings, stderr))
         return result
 
-    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
-        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+    def _late_state(
+        self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str], stderr: bool
+    ) -> dict[str, Any]:
+        # Sobol's points differ with `stderr`, and the state must be that of the same paths.
+        return as_typed(
+            self.estimate(plan.with_state(), arrays, stderr and sampler_of(arrays) == SOBOL).state, spellings
+        )
 
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        if entry_point == "curvature":
-            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
+        sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
         for key in plan.given:
             noise_field = self.model.fields[key]
         self.settle_seed(plan, arrays, seed)
+        if sampler is not None:
+            settle_sampler(plan, arrays, sampler)
         return plan, arrays
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -6209,6 +8940,25 @@ class SampledInterface(SeededInterface):
             plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
         )
 
+    def run_block(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The same for one of the `error_blocks`. Sobol's are independent only if each is scrambled afresh."""
+        if sampler_of(arrays) == SOBOL:
+            window = arrays["call:window"].copy()
+            window[PLACE_OF_SEED] ^= first * BLOCK_SEED_STRIDE % 2**63
+            arrays = arrays | {"call:window": window}
+        return self.run_window(plan, arrays, first, count)
+
+    def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and the steps of any differences."""
+        return (
+            arrays
+        )
+
+    def pilot_samples(self, plan: Plan) -> int:
+        return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
         return arrays
@@ -6222,9 +8972,9 @@ class SampledInterface(SeededInterface):
         values: dict[str, np.ndarray] = {}
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
-            for first, count in error_blocks(plan.samples):
+            for first, count in error_blocks(plan.samples, sampler_of(arrays)):
                 try:
-                    sums, results = self.run_window(plan, arrays, first, count)
+                    sums, results = self.run_block(plan, arrays, first, count)
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
@@ -6233,7 +8983,15 @@ class SampledInterface(SeededInterface):
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
 
-        return self.summarise(plan, arrays, blocks(), values)
+        totals_of = functools.partial(self.totals_of, plan, arrays)
+        return self.summarise(plan, arrays, blocks(), values, totals_of if sampler_of(arrays) == SOBOL else None)
+
+    def totals_of(self, plan: Plan, arrays: dict[str, np.ndarray], blocks: Iterable[tuple[int, int]]) -> Iterator[Any]:
+        """Those of each block, flattened."""
+        try:
+            yield from (flattened(plan, *self.run_block(plan, arrays, *block)) for block in blocks)
+        except ValueError as fault:
+            raise self._fault_of_all_samples(plan, arrays) or fault from None
 
     def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
         """A failed check counts paths, and one block has only some of them."""
@@ -6249,28 +9007,25 @@ class SampledInterface(SeededInterface):
         arrays: dict[str, np.ndarray],
         blocks: Iterable[tuple[int, np.ndarray]],
         values: dict[str, Any],
+        totals_of: Callable[[list[tuple[int, int]]], Iterable[np.ndarray]] | None = None,
     ) -> Result:
-        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        """The mean and its standard error, from each block's number of samples and flattened totals.
+
+        For Sobol's points, `totals_of` runs further blocks.
+        """
         seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
         with np.errstate(invalid="ignore"):
             for count, totals in blocks:
                 seen, number, gap = seen + count, number + 1, totals / count - mean
                 mean = mean + gap * (count / seen)
                 scatter = scatter + count * gap * (totals / count - mean)
-            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+            spread = np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen))
+            errors = unflattened(plan, with_ties_broken(plan, mean, spread, totals_of) if totals_of else spread)
         sums, results = unflattened(plan, mean)
         result = self.unpack(plan, arrays, sums, values | results)
         result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
         result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
         return result
-
-
-def error_blocks(samples: int) -> list[tuple[int, int]]:
-    """The first sample and the number of samples of each block that a standard error is taken from."""
-    if samples < 2:
-        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
-    blocks = min(samples, ERROR_BLOCKS)
-    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
 
 
 def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:
@@ -6335,6 +9090,11 @@ TWO_OVER_PI_BITS = int(
     "5a0a6d1f6d367ecf27cb09b74f463f669e5fea2d7527bac7ebe5f17b3d0739f78a5292ea6bfb5fb11f8d5d0856033046fc7b",
     16,
 )
+# log(2), as a sum
+LOG_2_PIECES = {
+    32: (0.69314575, 1.4286068e-06),
+    64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
 # π / 2, as a sum
 HALF_PI_PIECES = {
     32: (1.5707964, -4.371139e-08, -1.7151245e-15),
@@ -6345,11 +9105,29 @@ HALF_PI_SHORT_PIECES = {
     32: (1.5708008, -4.4535846e-06, -8.706138e-10, 6.223372e-14),
     64: (1.5707963407039642, -1.3909067675399456e-08, 6.12323399538461e-17, 3.5215598651832e-27),
 }  # fmt: skip
+# exp(r) = 1 + r + r² P(r)
+EXP_TERMS = {
+    32: (0.49999997, 0.16666543, 0.0416672, 0.008366538, 0.0013882514),
+    64: (0.5000000000000006, 0.16666666666666588, 0.04166666666657657, 0.008333333333389635, 0.0013888888931630618,
+         0.0001984126971890465, 2.480150518907147e-05, 2.7557407543230486e-06, 2.7626073519184495e-07,
+         2.5053807822481223e-08),
+}  # fmt: skip
+# exp(r) = 1 + r P(r), between the entries of a table of 2**(j / n) that fills two registers
+EXP_STEP_TERMS = {
+    32: (1.0000147, 0.5000049),
+    64: (1.0000000000000022, 0.5000000000000008, 0.16666666662839935, 0.041666666658372216, 0.008333496360984035,
+         0.001388914523024615),
+}  # fmt: skip
 # 2 atanh(s) = 2 s + s³ P(s²)
 LOG_TERMS = {
     32: (0.6666695, 0.39957827, 0.30360562),
     64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
          0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# 2 atanh(s) = 2 s + 2 s³ / 3 + s⁵ P(s²)
+WIDE_LOG_TERMS = {
+    64: (0.39999999999999725, 0.2857142857157718, 0.22222222191275048, 0.1818182152350795, 0.15384406774549358,
+         0.1334114109658881, 0.11592405901838267, 0.12571160638653622),
 }  # fmt: skip
 # sin(r) = r + r³ P(r²)
 SIN_TERMS = {
@@ -6369,6 +9147,27 @@ COT_TERMS = {
     64: (-0.33333333333333487, -0.022222222222127944, -0.0021164021184219193, -0.00021164019045102786,
          -2.1377924648184766e-05, -2.163956932403156e-06, -2.2023591410114782e-07, -2.0946048280988162e-08,
          -3.133649734981146e-09),
+}  # fmt: skip
+# erfinv(x) = x (√π / 2 + w P(w - 25/8)), where w = -log(1 - x²)
+ERFINV_TERMS = {
+    32: (0.24557684, -0.0017339755, -0.0013759232, 0.00020327556, -5.2707637e-06, -2.7586757e-06, 4.3688723e-07,
+         -3.380448e-09, -6.607956e-09, 6.301321e-10),
+    64: (0.24557684391371032, -0.0017339716761990568, -0.0013759037424731864, 0.00020326438666216925,
+         -5.289657164118003e-06, -2.749717194178183e-06, 4.42959363093465e-07, -6.2337740300373414e-09,
+         -7.30771477680488e-09, 1.0224168563548245e-09, 9.216482419146927e-12, -2.0274822040052896e-11,
+         2.3353199126752695e-12, 9.440631483365459e-14, -5.618516231434223e-14, 5.1833944487708056e-15,
+         4.51710638457732e-16, -1.583679354139618e-16, 9.057758990704482e-18, 2.152357482908234e-18,
+         -3.2220342625774898e-19, -1.1637797822979095e-20, 3.394560090481063e-21),
+}  # fmt: skip
+# erfinv(x) = x √w (1 + P(4 / √w - 1)), where w = -log(1 - x²)
+ERFINV_TAIL_TERMS = {
+    32: (-0.04005406, -0.04954528, 0.0049749864, 0.009621515, -0.0062897294, 0.014989586, 0.0042130095, -0.009176342),
+    64: (-0.04005405064711163, -0.0495473038925343, 0.005039389068430029, 0.008864479813496667, -0.002227225891722167,
+         0.005222235637121492, 0.008988255708097175, 0.009068299912985203, -0.012572890200734193, -0.0381764000638732,
+         0.004741435695402183, 0.10539537537825706, 0.008434216742683954, -0.2746743814942896, 0.03222437713553083,
+         0.6787223266928323, -0.4102189082795621, -1.3568922147531375, 1.859547065111151, 1.408116467985368,
+         -4.6652857570855595, 1.7015464006234686, 4.90954598038628, -6.26272081179634, 1.847719795397095,
+         1.06366580000828, -0.6178139007218089),
 }  # fmt: skip
 # sin(π t) = t P(t²)
 HALF_TURN_SIN_TERMS = {
@@ -6443,6 +9242,7 @@ class Target(NamedTuple):
     has_fma: bool
     has_avx512: bool
     is_x86: bool = True
+    has_bfloat16: bool = False
 
     @classmethod
     def of(cls, triple: str, cpu: str, listed: str) -> Target:
@@ -6450,7 +9250,7 @@ class Target(NamedTuple):
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
+            return cls(512, 32, has_fma=True, has_avx512=True, has_bfloat16="+avx512bf16" in features)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
@@ -7123,6 +9923,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -7244,7 +10048,7 @@ def interleaved(rows: list[Value]) -> list[Value]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Makes staged code a built-in function of Python's, which reads its arguments straight from NumPy's arrays.
 
-ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int32": INT32, "uint8": ir.IntType(8)}
 #: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
@@ -7439,6 +10243,15 @@ def multiply_add(a: Any, b: Any, c: Any) -> Value:
     return lanewise("fmuladd", a, b, c)
 
 
+def at_least(x: Value, bound: float) -> Value:
+    """Keeps NaN, and is one instruction on x86."""
+    return where(x < bound, bound, x)
+
+
+def at_most(x: Value, bound: float) -> Value:
+    return where(x > bound, bound, x)
+
+
 def flip_sign(x: Value, top_bit: Value) -> Value:
     """-x where the integer `top_bit` is negative, else x."""
     return (float_bits(x) ^ (top_bit & -(1 << x.bits - 1))).viewed_as(x.element)
@@ -7471,8 +10284,80 @@ def nearest_multiple(x: Value, step: float, offset: int = 0) -> tuple[Value, Val
     return shifted - shifter, float_bits(shifted)
 
 
+def from_exponent(biased: Value, element: ir.Type) -> Value:
+    """The power of 2 whose exponent field holds the last bits of `biased`."""
+    return (biased << FRACTION_BITS[biased.bits]).viewed_as(element)
+
+
+def leading_half(x: Value) -> Value:
+    """x cut to half of its precision, so that the product of two such numbers is exact."""
+    return (float_bits(x) & -(1 << FRACTION_BITS[x.bits] // 2 + 1)).viewed_as(x.element)
+
+
+def product_and_error(left: Any, right: Any) -> tuple[Value, Value]:
+    """The rounded product, and what it lacks."""
+    a, b = unify(left, right)
+    # Without the `contract` flag, so that every use sees the same rounding.
+    product = Value(emitter().fmul(a.llvm, b.llvm))
+    if target().has_fma:
+        return product, lanewise("fma", a, b, -product)
+    a_high, b_high = leading_half(a), leading_half(b)
+    a_low, b_low = a - a_high, b - b_high
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def sum_and_error(larger: Any, smaller: Any) -> tuple[Value, Value]:
+    """The rounded sum, and what it lacks. `larger` may also be 0."""
+    a, b = (x.llvm for x in unify(larger, smaller))
+    total = emitter().fadd(a, b)
+    return Value(total), Value(emitter().fsub(b, emitter().fsub(total, a)))
+
+
+def suits_avx512(x: Value) -> bool:
+    """Whether the AVX-512 helpers can take x: a scalar, or 1, 2, 4, … whole registers."""
+    return target().has_avx512 and (x.lanes == 1 or (x.lanes * x.bits >= 512 and x.lanes.bit_count() == 1))
+
+
+def by_register(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply a function that takes at most 512 bits of each operand."""
+    if operands[0].lanes * operands[0].bits <= 512:
+        return function(*operands)
+    lanes = list(range(operands[0].lanes))
+    halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+    low, high = (by_register(function, *(shuffle(x, x, half) for x in operands)) for half in halves)
+    return shuffle(low, high, lanes)
+
+
+def avx512_lookup(table: list[float], index: Value, element: ir.Type) -> Value:
+    """The entry that the last bits of each lane of `index` number, from a table that fills two registers."""
+    low, high = (staged(half, element).llvm for half in (table[: len(table) // 2], table[len(table) // 2 :]))
+    name = f"llvm.x86.avx512.vpermi2var.{'ps' if index.bits == 32 else 'pd'}.512"
+    return by_register(lambda part: Value(call_llvm(name, low.type, low, part.llvm, high)), index)
+
+
+def avx512_instruction(name: str, *operands: Value, immediate: int | None = None) -> Value:
+    """`scalef`, `getexp` or `getmant`."""
+    first = operands[0]
+    if first.lanes * first.bits > 512:
+        return by_register(lambda *parts: avx512_instruction(name, *parts, immediate=immediate), *operands)
+    precision = "s" if first.bits == 32 else "d"
+    if first.lanes == 1:
+        # The scalar forms work on the first lane of a short vector, and always have two operands.
+        form, registers = f"s{precision}", [staged(x, x.element, 128 // x.bits).llvm for x in (first, operands[-1])]
+    else:
+        form, registers = f"p{precision}.512", [x.llvm for x in operands]
+    every_lane, current_rounding = ir.IntType(max(first.lanes, 8))(-1), INT32(4)
+    options = [*([] if immediate is None else [INT32(immediate)]), registers[0], every_lane, current_rounding]
+    result = Value(call_llvm(f"llvm.x86.avx512.mask.{name}.{form}", registers[0].type, *registers, *options))
+    return result.lane(0) if first.lanes == 1 else result
+
+
 # ----------------------------------------------------------------------------------------------------------------------
 # Exponentials, logarithms and the piecewise functions, on lanes: within 4 ulp for every argument.
+
+# Beyond these exp(x) rounds to 0, even half of it overflows, and 1 is lost beside it.
+EXP_UNDERFLOW = {32: -104.5, 64: -746.0}
+EXP_OVERFLOW = {32: 89.5, 64: 710.5}
 
 
 def sqrt(x: Value) -> Value:
@@ -7492,6 +10377,62 @@ def maximum(left: Any, right: Any) -> Value:
     return where((a > b) | isnan(a), a, b)
 
 
+def less_log_2_times(x: Value, n: Value) -> Value:
+    """x - n log(2) for an n of few bits, without the error of a rounded log(2)."""
+    for piece in LOG_2_PIECES[x.bits]:
+        x = multiply_add(n, -piece, x)
+    return x
+
+
+def reduced_expm1(r: Value) -> Value:
+    """exp(r) - 1 for |r| ≤ log(2) / 2."""
+    return multiply_add(r * r, polynomial_at(r, EXP_TERMS[r.bits]), r)
+
+
+def exp_parts(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
+    """q and a whole number n with exp(x + tail) = (1 + q) 2**n. The caller keeps x near the range of exp."""
+    if tail is None:
+        n, _ = nearest_multiple(x, math.log(2))
+        return reduced_expm1(less_log_2_times(x, n)), n
+    n, _ = nearest_multiple(x + tail, math.log(2))
+    high, low = LOG_2_PIECES[x.bits]
+    return reduced_expm1(multiply_add(n, -high, x) + multiply_add(n, -low, tail)), n
+
+
+def times_power_of_2(x: Value, n: Value) -> Value:
+    """x 2**n for x near 1 and a whole number n, which may make it subnormal or infinite."""
+    if suits_avx512(x):
+        return avx512_instruction("scalef", x, n)
+    # 2**n need not be a float, but its two halves are.
+    _, both = nearest_multiple(n, 1, offset=2 * EXPONENT_BIAS[x.bits])
+    half = both >> 1
+    return x * from_exponent(half, x.element) * from_exponent(both - half, x.element)
+
+
+def exp_by_table(x: Value) -> Value:
+    """A table of 2**(j / steps) in two AVX-512 registers leaves little for the polynomial."""
+    steps = 1024 // x.bits
+    # The last place of the shifter is 1 / steps: n is rounded to that, and the last bits number the entry.
+    shifter = 1.5 * 2 ** FRACTION_BITS[x.bits] / steps
+    shifted = multiply_add(x, 1 / math.log(2), shifter)
+    n = shifted - shifter
+    r = less_log_2_times(x, n)
+    entry = avx512_lookup([2 ** (j / steps) for j in range(steps)], float_bits(shifted), x.element)
+    first, *others = EXP_STEP_TERMS[x.bits]
+    slope = multiply_add(r, polynomial_at(r, others), first)
+    # scalef rounds n down.
+    return avx512_instruction("scalef", multiply_add(entry * r, slope, entry), n)
+
+
+@routine
+def exp(x: Value) -> Value:
+    x = at_most(at_least(x, EXP_UNDERFLOW[x.bits]), EXP_OVERFLOW[x.bits])
+    if x.lanes > 1 and suits_avx512(x):
+        return exp_by_table(x)
+    q, n = exp_parts(x)
+    return times_power_of_2(1 + q, n)
+
+
 def normal_log_parts(x: Value, scale: int = 0) -> tuple[Value, Value]:
     """m in [3/4, 3/2) and a whole number k with x / 2**scale = m / 2**k, for a positive normal x."""
     fraction_bits, bias = FRACTION_BITS[x.bits], EXPONENT_BIAS[x.bits]
@@ -7502,6 +10443,86 @@ def normal_log_parts(x: Value, scale: int = 0) -> tuple[Value, Value]:
     large = 2.0**fraction_bits
     exponent = ((carried >> fraction_bits) & 2 * bias + 1) | float_bits(staged(large, x.element))
     return m.viewed_as(x.element), (large + bias + scale) - exponent.viewed_as(x.element)
+
+
+def log_parts(x: Value) -> tuple[Value, Value]:
+    """m in [3/4, 3/2) and a whole number k with x = m / 2**k. Where log(x) is not finite, neither is k or m."""
+    if suits_avx512(x):
+        # The immediate asks for that interval, and for NaN if x < 0.
+        m = avx512_instruction("getmant", x, immediate=0b1111)
+        return m, avx512_instruction("getexp", m) - avx512_instruction("getexp", x)
+    smallest, lift = 2.0 ** (1 - EXPONENT_BIAS[x.bits]), FRACTION_BITS[x.bits]
+    significand, exponent = map(Variable, normal_log_parts(x))
+    with when(any_lane(~((x >= smallest) & (x < math.inf))), likely=False):
+        significand.value, k = normal_log_parts(where(x < smallest, x * 2.0**lift, x))
+        if_small = where(x > 0, lift, where(x == 0, math.inf, staged(math.nan, x.element)))
+        exponent.value = k + where(x < smallest, if_small, where(x < math.inf, 0, -x))
+    return significand.value, exponent.value
+
+
+def log_from_parts(f: Value, two_plus_f: Value, k: Value) -> Value:
+    """log((1 + f) / 2**k) for f in [-1/4, 1/2]."""
+    # log(1 + f) = 2 atanh(s) and 2 s = f - s f, so the rounding of s reaches only a small correction to f.
+    s = f / two_plus_f
+    square = s * s
+    correction = multiply_add(-square, polynomial_at(square, LOG_TERMS[f.bits]), f)
+    return multiply_add(k, -math.log(2), multiply_add(-s, correction, f))
+
+
+@routine
+def log(x: Value) -> Value:
+    m, k = log_parts(x)
+    return log_from_parts(m - 1, m + 1, k)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# x**y on lanes, as C's pow defines it, and the logarithm with extra precision that it needs.
+
+
+def wide_log(x: Value) -> tuple[Value, Value]:
+    """log(x) in float64 as a sum, good to about 63 bits. Where it is not finite, only the first term is right."""
+    m, k = log_parts(x)
+    # log(m) = 2 s + 2 s³ / 3 + …, where s = (m - 1) / (m + 1). The first two terms carry their errors.
+    f = m - 1
+    divisor, divisor_error = sum_and_error(2, f)
+    inverse = 1 / divisor
+    s, _ = product_and_error(f, inverse)
+    back, back_error = product_and_error(s, divisor)
+    s_error = (f - back - back_error - s * divisor_error) * inverse
+    square, square_error = product_and_error(s, s)
+    cube, cube_error = product_and_error(square, s)
+    cubic, cubic_error = product_and_error(cube, 2 / 3)
+    cubic_error += (cube_error + square_error * s) * (2 / 3) + cube * float(Fraction(2, 3) - Fraction(2 / 3))
+    slope = 2 + 2 * square * (1 + square)
+    rest = multiply_add(cube * square, polynomial_at(square, WIDE_LOG_TERMS[64]), slope * s_error + cubic_error)
+    high, low = LOG_2_PIECES[64]
+    linear, linear_error = sum_and_error(k * -high, s + s)
+    total, total_error = sum_and_error(linear, cubic)
+    return total, rest + (multiply_add(k, -low, linear_error) + total_error)
+
+
+def positive_power(x: Value, y: Value) -> Value:
+    # exp multiplies the relative error of its argument by as much as 745, hence the extra precision.
+    if x.bits == 32:
+        return exp(y.to(FLOAT64) * log(x.to(FLOAT64))).to(x.element)
+    logarithm, logarithm_error = wide_log(x)
+    exponent, error = product_and_error(y, logarithm)
+    bounded = at_most(at_least(exponent, EXP_UNDERFLOW[64] - 1), EXP_OVERFLOW[64])
+    q, n = exp_parts(bounded, where(bounded == exponent, multiply_add(y, logarithm_error, error), 0))
+    return times_power_of_2(1 + q, n)
+
+
+@routine
+def signed_power(x: Value, y: Value) -> Value:
+    size = where((absolute(x) == 1) | (y == 0), 1, positive_power(absolute(x), y))
+    is_whole = lanewise("trunc", y) == y
+    is_odd = is_whole & (lanewise("trunc", y * 0.5) != y * 0.5)
+    is_complex = (x < 0) & (x > -math.inf) & ~is_whole
+    return where(is_complex, math.nan, where(is_odd & (float_bits(x) < 0), -size, size))
+
+
+def power(x: Any, y: Any) -> Value:
+    return signed_power(*unify(x, y))
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7592,6 +10613,69 @@ def random_words(row: Value, block: Value, stream: int, seed: Value) -> list[Val
 def standard_normals(row: Value, block: Value, stream: int, seed: Value, element: ir.Type) -> list[Value]:
     """Independent N(0, 1) values: four in float32, two in float64."""
     return normals_from_words(random_words(row, block, stream, seed), element)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Noise from a binary fraction of 32 digits, by functions that keep its order. The last digit is taken for 1.
+
+#: For each width of float, the binades that two registers hold a term for, and the degree of their polynomials.
+BINADES, BINADE_DEGREES = {32: range(32), 64: range(15, 31)}, {32: 7, 64: 9}
+
+
+def normal_quantile(digits: Value, element: ir.Type) -> Value:
+    """It reaches 6.2 standard deviations, and in float64 is right to 3e-9, which is about the points' own spacing."""
+    # The distance to the nearer end, which is negative in the upper half.
+    gap = (digits | 1).to(element)
+    if gap.lanes == 1 or not suits_avx512(gap):
+        return quantile_by_erfinv(gap)
+    normal = Variable(quantile_by_binade(gap))
+    if element != FLOAT32:
+        lowest = 2 ** BINADES[64].start
+        with when(any_lane((digits + lowest) & -2 * lowest == 0), likely=False):
+            far = routine(quantile_by_erfinv, "noinline")(gap)
+            normal.value = where(absolute(gap) < lowest, far, normal.value)
+    return normal.value
+
+
+@functools.cache
+def binade_terms(bits: int) -> list[list[float]]:
+    """For each power of the significand less 3/2, its factor in each binade, by the last bits of the exponent."""
+    terms, quantile = np.zeros((len(BINADES[bits]), BINADE_DEGREES[bits] + 1)), np.vectorize(NormalDist().inv_cdf)
+    # The middle itself, to which float32 can round, stays 0.
+    for binade in set(BINADES[bits]) - {31}:
+        nodes = np.polynomial.chebyshev.chebpts1(terms.shape[1]) / 2
+        values = quantile((nodes + 1.5) * 2.0 ** (binade - 32))
+        terms[(binade + EXPONENT_BIAS[bits]) % len(terms)] = np.linalg.solve(np.vander(nodes, increasing=True), values)
+    return terms.T.tolist()
+
+
+def quantile_by_binade(gap: Value) -> Value:
+    """A polynomial for each binade of the gap, whose terms lie in registers, needs no logarithm."""
+    bits, one = float_bits(gap), float_bits(staged(1, gap.element))
+    significand = (bits & (1 << FRACTION_BITS[gap.bits]) - 1 | one).viewed_as(gap.element)
+    terms = [avx512_lookup(own, bits >> FRACTION_BITS[gap.bits], gap.element) for own in binade_terms(gap.bits)]
+    return flip_sign(horner_at(significand - 1.5, terms), bits)
+
+
+def quantile_by_erfinv(gap: Value) -> Value:
+    rest = absolute(gap) * 2.0**-31
+    return root_2_erfinv(flip_sign(rest - 1, float_bits(gap)), rest * (2 - rest))
+
+
+@routine
+def root_2_erfinv(x: Value, rest: Value) -> Value:
+    """`rest` is 1 - x², and is not 0."""
+    m, k = normal_log_parts(rest)
+    s = (m - 1) / (m + 1)
+    w = multiply_add(s, horner_at(s * s, [-2, *(-term for term in LOG_TERMS[x.bits])]), k * math.log(2))
+    central = polynomial_at(w - 3.125, [math.sqrt(2) * term for term in ERFINV_TERMS[x.bits]])
+    ratio, is_in_tail = Variable(multiply_add(w, central, math.sqrt(math.pi / 2))), w > 6.25
+    with when(any_lane(is_in_tail), likely=False):
+        # The terms of float32 end where its 1 - x does.
+        root = sqrt(2 * w)
+        tail = multiply_add(root, horner_at(math.sqrt(32) / root - 1, ERFINV_TAIL_TERMS[64]), root)
+        ratio.value = where(is_in_tail, tail, ratio.value)
+    return x * ratio.value
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7706,6 +10790,10 @@ class Point(NamedTuple):
     #: The last step of its block.
     last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
+    #: If its lanes are successive examples, the first of them.
+    first_example: Any = None
+    #: The same place in the next group is so many examples away.
+    group_rows: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -7718,11 +10806,17 @@ def present_lanes(*indices: Any) -> Value | None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+outlined = functools.partial(routine, inlining="noinline")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a kernel's equations index: its own buffers and sums, and the caller's arrays.
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD = 48
+VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -7749,6 +10843,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether no room is left between its blocks.
+    is_dense = False
     #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
     is_kept = False
 
@@ -7773,7 +10869,10 @@ class Buffer:
         offset = self.offset(point, entry)
         if self.lifetime == ROW and point.running is not None:
             number = where(point.running, number, self[key])
-        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+        mask = present_lanes(*entry) if self.joined or is_scattered(offset) else None
+        # The next block's points follow this one's on the tape.
+        has_neighbour = self.lifetime == TAPE and self.is_dense and point.lanes > 1
+        store(self.pointer, offset, number, point.mask if has_neighbour else mask)
 
     def add(self, number: Any, *key: Any) -> None:
         self[key] += staged(number, self.element).to(self.element)
@@ -7839,7 +10938,11 @@ class Accumulator:
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        if not self.kernel.replaying:
+        if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
+            terms = staged(number, self.kernel.real_type, point.lanes)
+            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
+            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+        elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
@@ -7865,11 +10968,13 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: Whether all rows have the same place in it, as the samples of one example may.
+    is_alike = False
     #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
     marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
-        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.kernel, self.pointer, self.shape, self.axes = kernel, pointer, shape, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
@@ -7881,14 +10986,24 @@ class Argument:
         return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, mask = self.place(key)
-        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        point, by_step = point_and_entry(key)[0], self.axes[2]
+        if point.first_example is not None and isinstance(self.axes[0], Value) and not (self.shape or by_step):
+            return self._of_neighbours(point)
+        (offset, mask), ahead = self.place(key), point.ahead
         # Work between the rows of a large input hides their order from the processor's own prefetcher.
         if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
             prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and point.group_rows is not None and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + point.group_rows * self.axes[0], level=2)
         elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
+
+    def _of_neighbours(self, point: Point) -> Value:
+        """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
+        is_own = self.axes[0] != 0
+        run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
+        return where(is_own, run, load(self.pointer, 0))
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:
@@ -7900,17 +11015,25 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
-        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        number = staged(number, self.kernel.real_type)
+        if self.is_alike and self.kernel.lanes_are_points and self.kernel.across_rows:
+            return self._add_lanes(offset, mask, staged(number, number.element, point.lanes))
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.contribute_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number.to(self.pointer.element.pointee))
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
-            for lane in counted(0, offset.lanes, unrolled=0):
-                with when(present.lane(lane)):
-                    at = as_index(offset).lane(lane)
-                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+            # An example's samples lie side by side, so most vectors have one place, and few more than two.
+            left = Variable(staged(present, BOOL, offset.lanes))
+            for _ in repeat(lambda: any_lane(left.value)):
+                at = fold_lanes(where(left.value, offset, -1), more)
+                self._add_lanes(at, is_there := left.value & (offset == at), terms)
+                left.value &= ~is_there
+
+    def _add_lanes(self, offset: Any, mask: Value | None, terms: Value) -> None:
+        total = fold_lanes(terms if mask is None else where(mask, terms, 0.0), operator.add)
+        store(self.pointer, offset, load(self.pointer, offset) + total.to(self.pointer.element.pointee))
 
     def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
@@ -8060,6 +11183,8 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
+        #: Whether each row is one example, in the caller's order.
+        self.has_plain_rows = not (variant.sampled or variant.ragged)
         self.replaying, self.phase = False, variant.phase
         #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
         self.kept_for_group: dict[Buffer, Any] = {}
@@ -8076,10 +11201,11 @@ class Kernel:
             return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1)
+        by_sample = self.array_setting(key, 1) if key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
+        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -8203,27 +11329,51 @@ class Kernel:
         records: bool = False,
         recalls: bool = False,
         clock: str = "",
+        affine: str = "",
     ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it.
+
+        If a step is `affine` in the states, that says whether its matrix is constant or varying.
+        """
         own = self.clock(clock)
-        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
+        how = {"backward": backward, "first_only": first_only, "records": records, "recalls": recalls}
+        self.run_sweep(group, own, body, states, affine, **how)
+        if records:
+            own.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        self.run_blocks(group, clock, body, states, **how)
+
+    def run_blocks(
+        self,
+        group: Any,
+        own: Clock,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer],
+        backward: bool,
+        first_only: bool,
+        records: bool,
+        recalls: bool,
+        first_turn: Any = 0,
+    ) -> None:
+        for turn in loop(first_turn, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
             number = own.blocks - 1 - turn if backward else turn
             block = group.block(own, number, backward)
             if self.variant.checkpointed:
-                self.replaying = True
+                was_replaying, self.replaying = self.replaying, True
                 for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
                     earlier(group.block(own, number, was_backward))
-                self.replaying = False
+                self.replaying = was_replaying
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
-        if records:
-            own.replays.append((body, states, backward))
-        self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
         for state in states:
@@ -8334,7 +11484,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan = True, False
+    lanes_are_points, in_scalar_scan, has_stretches, span_type = True, False, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -8355,9 +11505,14 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.block_steps = max(
+            LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
+        )
         for clock in self.clocks.values():
-            clock.most_blocks = parts_of(clock.steps, self.block_steps)
+            clock.most_blocks = self.blocks_for(clock.steps)
+
+    def blocks_for(self, steps: Any) -> Any:
+        return parts_of(steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -8382,15 +11537,16 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        origin = Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        return origin._replace(first_example=self.first + start) if self.across_rows and self.has_plain_rows else origin
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):
             self.start_group(start)
-            group = LaneSpan(self, self.origin_at(start))
+            group = self.span_type(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
-                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
+                self.clocks[name].blocks = self.blocks_for(group.longest[name])
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
@@ -8430,6 +11586,13 @@ def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> It
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def squares_of(
     kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
 ) -> Iterator[tuple[list[Any], list[Ramp]]]:
@@ -8449,18 +11612,57 @@ def squares_of(
         corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            masks = [None] if kernel.has_stretches and not is_exact else masks
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
             flat = [number + k for k in range(side)]
             yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.across_rows and span.steps is not None):
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = series[p, *entry]
-        return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+    if span.steps is None and span.origin.first_example is not None and buffer.shape:
+        fetch_rows(kernel, span.origin, buffer, series)
+    elif series.is_alike or not (kernel.across_rows and span.steps is not None):
+        fetch_points(kernel, span, buffer, series)
+    elif kernel.has_stretches:
+        # Only the block in which the series ends needs masks.
+        with when(is_last := span.ends_within()):
+            fetch_points(kernel, span, buffer, series)
+        with when(~is_last):
+            fetch_squares(kernel, span, buffer, series, is_exact=False)
+    else:
+        fetch_squares(kernel, span, buffer, series, kernel.variant.ragged)
+
+
+def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    for p in span.points():
+        for entry in entries_of(kernel, buffer.shape):
+            buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_rows(kernel: Any, origin: Point, buffer: Buffer, data: Argument) -> None:
+    """An array of each of some successive examples."""
+    rows = fewer(kernel.first + kernel.count - origin.first_example, kernel.lanes)
+    source = advanced(data.pointer, origin.first_example * data.axes[0]), data.axes[0]
+    rows_into_lanes(buffer.pointer, *source, *counts(rows, math.prod(buffer.shape)), lanes=kernel.lanes)
+
+
+@outlined
+def rows_into_lanes(columns: Value, matrix: Value, row: Value, rows: Value, size: Value, *, lanes: int) -> None:
+    """A lane with no row repeats the last."""
+    side = register_lanes(columns.element.pointee)
+    for first in loop(0, lanes, side):
+        for entries in vectors_over(size, side):
+            square = [load(matrix, entries + fewer(first + k, rows - 1) * row, entries.mask) for k in range(side)]
+            for k in range(side):
+                # So many rows at once are more than the processor's own prefetcher follows.
+                prefetch(matrix, (first + lanes) * row + (entries.start + k) * side)
+            # What lies past the last entry goes to its place, and is overwritten.
+            for k, line in reversed(list(enumerate(interleaved(square)))):
+                store(columns, Ramp(fewer(entries.start + k, size - 1) * lanes + first, side), line)
+
+
+def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
@@ -8469,25 +11671,208 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Fills a kernel's buffers from Sobol's points, which each example scrambles for itself.
+
+#: A call has fewer steps than 2 to this power.
+MOST_LEVELS = 52
+
+
+def place_in_call(window: Any, p: Point) -> tuple[Value, Value]:
+    """The example and the sample, among those of all the shards and windows."""
+    examples, samples = quotient_and_rest(window.first_row, window.rows_per_example)
+    return examples + p.example, samples + p.sample
+
+
+def words_of_key(key: Value) -> list[Value]:
+    return [packed_words(upper_word(key)), packed_words(key)]
+
+
+class SobolPoint:
+    """That of one row, or of one in each lane."""
+
+    def __init__(self, kernel: Any, p: Point, quantile: Any) -> None:
+        self.table, self.quantile, self.element = kernel.arrays["call:sobol"], quantile, kernel.real_type
+        self.count, window = kernel.array_setting("call:sobol", 0), Window(*kernel.window)
+        example, self.sample = place_in_call(window, p)
+        self.key = hashed_key(shuffling := hashed_key(window.seed, 0), example)
+        self.has_several_examples = any_lane(example != example.lane(0))
+        number = lanewise("bitreverse", packed_words(self.sample))
+        number = lanewise("bitreverse", scrambled(number, *words_of_key(shuffling)))
+        self.number, shared = number, number.lane(0)
+        if number.lanes > 1:
+            # Neighbouring samples differ in their last digits alone. Scalar code takes the others for all the lanes.
+            self.last_digits = (number.lanes - 1).bit_length()
+            differing = number ^ shared if p.mask is None else where(p.mask, number ^ shared, 0)
+            self.varying = fold_lanes(differing, operator.or_) >> self.last_digits
+            shared, self.number = shared & -number.lanes, number ^ shared & -number.lanes
+        groups = range(0, DIGITS, DIGITS_IN_GROUP)
+        self.rows = [self._row(first, (shared >> first).to(INT64) & 2**DIGITS_IN_GROUP - 1) for first in groups]
+
+    def _row(self, first_digit: Any, digits: Any) -> Value:
+        row = first_digit // DIGITS_IN_GROUP * 2**DIGITS_IN_GROUP + digits
+        return advanced(self.table, row * (self.count + SPARE_DIMENSIONS))
+
+    def _with_digit(self, word: Value, digit: Any, column: Any) -> Value:
+        is_set = self.number & (1 << (digit.to(INT32) if isinstance(digit, Value) else digit)) != 0
+        return where(is_set, word ^ load(self._row(digit, 1 << digit % DIGITS_IN_GROUP), column), word)
+
+    def _word(self, column: Any) -> Value:
+        word = functools.reduce(operator.xor, (load(row, column) for row in self.rows))
+        if self.number.lanes == 1:
+            return word
+        for digit in range(self.last_digits):
+            word = self._with_digit(word, digit, column)
+        so_far, further, left = Variable(word), Variable(staged(self.last_digits, INT64)), Variable(self.varying)
+        for _ in repeat(lambda: (left.value != 0) & (further.value < DIGITS)):
+            so_far.value = self._with_digit(so_far.value, further.value, column)
+            further.value, left.value = further.value + 1, left.value >> 1
+        return so_far.value
+
+    def _keys(self, dimension: Value) -> list[Value]:
+        """Rows in the lanes are mostly of one example, and scalar code then serves them all."""
+        words = words_of_key(hashed_key(self.key.lane(0), dimension))
+        if self.key.lanes == 1:
+            return words
+        factor, shift = (Variable(staged(word, INT32, self.key.lanes)) for word in words)
+        with when(self.has_several_examples):
+            factor.value, shift.value = words_of_key(hashed_key(self.key, dimension))
+        return [factor.value, shift.value]
+
+    def noises_in(self, *dimensions: Any) -> list[Value]:
+        """For one or two. Two vectors go through the quantile as one, so that neither waits for the other."""
+        fractions = list(map(self._fraction, dimensions))
+        if len(fractions) == 1 or (lanes := fractions[0].lanes) == 1:
+            return [self.quantile(own, self.element) for own in fractions]
+        both = self.quantile(shuffle(fractions[0], fractions[1], list(range(2 * lanes))), self.element)
+        return [shuffle(both, both, list(range(first, first + lanes))) for first in (0, lanes)]
+
+    def _fraction(self, dimension: Any) -> Value:
+        """`dimension` may run along the lanes, if the rows do not."""
+        start, lanes = (dimension.start, dimension.lanes) if isinstance(dimension, Ramp) else (dimension, 1)
+        column = fewer(start, self.count)
+        word = scrambled(self._word(Ramp(column, lanes) if lanes > 1 else column), *self._keys(as_index(dimension)))
+        digits = Variable(lanewise("bitreverse", word))
+        with when(start + lanes > self.count, likely=False):
+            ordinary = packed_words(hashed_key(hashed_key(self.key, as_index(dimension)), self.sample))
+            digits.value = where(as_index(dimension) < self.count, digits.value, ordinary)
+        return digits.value
+
+
+def draw_sobol(quantile: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, key: str) -> None:
+    first, stride = kernel.array_setting(f"dimension:{key}", 0), kernel.array_setting("call:sobol", 1)
+
+    def noises_at(point: SobolPoint, entry: tuple[Any, ...], *ranks: Any) -> list[Value]:
+        return point.noises_in(*(first + rank * stride + flat_index(0, entry, buffer.shape) for rank in ranks))
+
+    if not per_step:
+        for p in span.points():
+            point = SobolPoint(kernel, p, quantile)
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = noises_at(point, entry, 0)[0]
+        return
+    for row, start in span.rows_and_first_step():
+        stop = start + (span.steps)
+        point = SobolPoint(kernel, span.point_at(0, row), quantile)
+        for entry in rolled_entries(kernel, buffer.shape):
+            own = functools.partial(noises_at, point, entry)
+            if key in kernel.variant.bridged:
+                steps = bridged_steps(own, as_index(start), as_index(stop), kernel.clock(buffer.clock).steps)
+            else:
+                steps = ((step, own(step)[0]) for step in loop(start, stop))
+            for step, noise in steps:
+                buffer[span.point_at(step - start, row), *entry] = noise
+
+
+def rolled_entries(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """Each entry has a long loop over the steps, which would gain nothing from a copy of its own."""
+    if not (shape and kernel.lanes_are_points):
+        return entries_of(kernel, shape)
+    return ((head, *rest) for head in kernel.rolled(shape[0]) for rest in rolled_entries(kernel, shape[1:]))
+
+
+def bridged_steps(normals_of: Any, start: Value, stop: Value, steps: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop over the steps from `start` to `stop` of a bridge, with their noise. `normals_of` takes some ranks.
+
+    It splits runs down to each pair of steps. A run's later part waits on a stack, by its level.
+    """
+    mean, tilt = run = list(map(Variable, normals_of(0, 1)))
+    real, lanes, level = mean.element, mean.lanes, Variable(bit_length(more(steps - 1, 1)))
+    stack = pointer_to(stack_slot(ir.ArrayType(real, 2 * MOST_LEVELS * lanes)), real)
+
+    def places(level: Value) -> list[Any]:
+        return [Ramp(place * lanes, lanes) if lanes > 1 else place for place in (2 * level, 2 * level + 1)]
+
+    for step in loop(start & -2, stop, 2):
+        with when(step > start):
+            level.value = bit_length(step & -step) - 1
+            mean.value, tilt.value = (load(stack, place) for place in places(level.value))
+        for _ in repeat(lambda: level.value > 1):
+            rank, level.value = rank_of_run(step >> level.value, level.value, steps), level.value - 1
+            middle = (step >> level.value | 1) << level.value
+            with when(middle < steps):
+                normals, turns = normals_of(rank, rank + 1), staged_turns(1 << level.value, steps - middle, real)
+                parts = parts_of_run((mean.value, tilt.value), normals, turns)
+                for own, place, earlier, later in zip(run, places(level.value), *parts, strict=True):
+                    store(stack, place, later)
+                    own.value = earlier
+                    with when(step >= middle, likely=False):
+                        own.value = later
+        earlier, later = turned(mean.value, tilt.value, EVEN_TURN)
+        with when(step >= start):
+            yield step, where(staged(step, INT64, lanes) + 1 < steps, earlier, mean.value)
+        with when(step + 1 < stop):
+            yield step + 1, later
+
+
+def bit_length(count: Value) -> Value:
+    """Of a positive one below 2**53."""
+    return (count.to(FLOAT64).viewed_as(INT64) >> FRACTION_BITS[64]) - (EXPONENT_BIAS[64] - 1)
+
+
+def staged_turns(half: Value, rest: Value, real: ir.Type) -> Any:
+    """For a run whose later part has at most `rest` steps. With equal parts, only the first turn needs a root."""
+    length = half.to(FLOAT64)
+    whole = turns_of_run(length, length, sqrt)[0], EVEN_TURN, EVEN_TURN
+    turns = [[Variable(staged(factor, FLOAT64).to(real)) for factor in turn] for turn in whole]
+    with when(rest < half, likely=False):
+        for turn, own in zip(turns, turns_of_run(length, rest.to(FLOAT64), sqrt), strict=True):
+            turn[0].value, turn[1].value = (factor.to(real) for factor in own)
+    return [[factor.value for factor in turn] for turn in turns]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Fills a kernel's buffers with noise, which depends only on the seed, the row, the step and the entry.
 
 
+class NoiseLaw(NamedTuple):
+    """Its values from a counter, the one at a binary fraction, and the antithetic twin of a value."""
+
+    counted: Callable[..., list[Value]]
+    quantile: Callable[..., Value]
+    mirrored: Callable[[Value], Value]
+
+
 def draw_normals(*arguments: Any, per_step: bool) -> None:
-    draw_noise(standard_normals, per_step, *arguments)
+    draw_noise(NoiseLaw(standard_normals, normal_quantile, operator.neg), per_step, *arguments)
 
 
 def draw_noise(
-    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+    law: NoiseLaw, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
 ) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
+    if (is_arranged := key in kernel.variant.arranged) and kernel.variant.sampler == SOBOL:
+        draw_sobol(law.quantile, per_step, kernel, span, buffer, key)
+        return
     window: Any = Window(*kernel.window)
 
     def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        odd: Any = place_in_call(window, p)[1] & 1 if is_arranged else 0
+        draws = law.counted(as_index(row - odd), as_index(counter), stream, window.seed, kernel.real_type)
+        return [mirrored_if(odd, law, draw) for draw in draws] if is_arranged else draws
 
     if per_step:
         draw = draw_by_step
@@ -8496,11 +11881,8 @@ def draw_noise(
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
-def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
-    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
-    for index, length in zip(entry, shape, strict=True):
-        first = first * length + index
-    return first
+def mirrored_if(odd: Value, law: NoiseLaw, draw: Value) -> Value:
+    return where(staged(odd, INT64, draw.lanes) != 0, law.mirrored(draw), draw)
 
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
@@ -8542,7 +11924,7 @@ NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any], sampler: str = ORDINARY) -> None:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
@@ -8561,21 +11943,27 @@ class Launch:
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
             phase=plan.phase,
+            unsampled=keys_without_samples(plan),
         )
         self.inputs = [
             *entry_point.inputs,
             *(("call:order", "lengths") if ragged else ()),
             *(["call:window"] if self.is_sampled else []),
         ]
+        #: The inputs that are the same in every call, and what stands in the place of their strides.
+        self.tables, strides = dict[str, np.ndarray](), plan.strides
+        if sampler != ORDINARY:
+            strides = strides | self._take_sampler(plan, sampler)
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
-                *plan.strides.get(key, (0, 0)),
+                *strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
             settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
+        settings += [n for key in self.variant.arranged for n in (*strides.get(f"dimension:{key}", (0, 0)), 0)]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
@@ -8592,6 +11980,16 @@ class Launch:
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
         self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def _take_sampler(self, plan: Plan, sampler: str) -> dict[str, tuple[int, int]]:
+        arranged = tuple(key for key in own_noises(plan.model) if key in plan.entry_point.inputs)
+        self.variant = self.variant._replace(sampler=sampler, arranged=arranged)
+        if sampler != SOBOL:
+            return {}
+        first, stride, count, self.tables["call:sobol"] = sobol_dimensions(plan)
+        self.variant = self.variant._replace(bridged=bridged_noises(plan.model))
+        self.inputs.append("call:sobol")
+        return {"call:sobol": (count, stride)} | {f"dimension:{key}": (own, 0) for key, own in first.items()}
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
@@ -8648,6 +12046,14 @@ class Launch:
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def keys_without_samples(plan: Plan) -> tuple[str, ...]:
+    """A field that may have them is left out, so that one kernel serves calls with and without its array."""
+    keys = (
+        key for key in (*plan.entry_point.inputs, *plan.entry_point.results) if not plan.model.field_of(key).sampled
+    )
+    return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
 def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
@@ -9093,7 +12499,7 @@ class FlatCall:
             if key.startswith("check:row_index")
         ]
         for run in rehearsal.runs:
-            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            launch = Launch(run.plan, run.order is not None, interface.engine.compiled)
             checks = plan.checks if run is rehearsal.runs[-1] else of_rows
             sums = self.script.add_run(launch, run, params, checks)["call:sums"]
         self.script.add(copy_bytes, loss, sums, size)
@@ -9374,7 +12780,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 
 class NumbaEngine:
-    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
     objective_kernel = ObjectiveKernel
 
@@ -9386,30 +12792,37 @@ class NumbaEngine:
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
         equations = plan.entry_point.kernels[text]
-        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
+        layout = self.layouts.get(variant.across) or self.layouts[text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            with_sums = [*keys, *plan.entry_point.sums]
+            with_sums = [*keys, *plan.entry_point.sums, *(f"dimension:{key}" for key in variant.arranged)]
             equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.sampler == SOBOL:
+                dtypes[keys.index("call:sobol")] = "int32"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
-    def launch(self, plan: Plan, ragged: bool) -> Launch:
-        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+    def launch(self, plan: Plan, ragged: bool, sampler: str = ORDINARY) -> Launch:
+        key = ragged if sampler == ORDINARY else (ragged, sampler)
+        return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, not plan.is_whole).is_worth_a_tape()
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
+        if "call:sampler" in arrays:
+            launch = self.launch(plan, order is not None, sampler_of(arrays))
+            arrays = arrays | launch.tables
+        else:
+            launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
@@ -9448,30 +12861,56 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths"},
+    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start", "check:path1_of_hvp": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3_of_hvp": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
     watches={
-        "watch:gradient.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.1": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.2": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.3": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.4": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.5": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.6": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.7": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.8": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.9": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.10": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.11": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.12": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:gradient.13": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:per_example.0": Watch("swamp each", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:per_example.1": Watch("swamp each", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:per_example.2": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:per_example.3": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:tangent.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:tangent.1": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:tangent.2": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
-        "watch:tangent.3": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or take differences of `forward`, with one seed and a large step"),
+        "watch:gradient.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.1": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.2": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.3": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.4": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.5": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.6": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.7": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.8": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.9": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.10": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.11": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.12": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.13": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.0": Watch("swamp each", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.1": Watch("swamp each", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.2": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.3": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.1": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.2": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.3": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.0_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.1_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.2_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.3_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.4_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.5_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.6_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.7_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.8_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.9_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.10_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.11_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.12_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.13_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.14_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.15_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.16_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.17_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.18_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.19_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.20_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.21_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.22_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.23_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.24_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.25_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
     },
     fields={
         "radius": Field("param", PER_CALL, init=1.0, lower=1e-06),
@@ -9501,6 +12940,32 @@ DESCRIPTION = Description(
         "watch:tangent.1": Field("watch", PER_ROW, ("4",)),
         "watch:tangent.2": Field("watch", PER_ROW, ("4",)),
         "watch:tangent.3": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.0_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.1_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.2_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.3_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.4_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.5_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.6_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.7_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.8_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.9_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.10_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.11_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.12_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.13_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.14_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.15_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.16_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.17_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.18_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.19_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.20_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.21_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.22_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.23_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.24_of_hvp": Field("watch", PER_ROW, ("4",)),
+        "watch:gradient.25_of_hvp": Field("watch", PER_ROW, ("4",)),
     },
     tables={
         "table:0": [1.0, 0.0],
@@ -9643,9 +13108,63 @@ DESCRIPTION = Description(
                 "lanes": tangent_lanes,
             },
         ),
+        "sampled_hvp": EntryPoint(
+            inputs={
+                "step:dt": PER_CALL,
+                "table:1": PER_CALL,
+                "radius": PER_CALL,
+                "direction:radius": PER_CALL,
+                "table:0": PER_CALL,
+                "given:frame": PER_CALL,
+                "start": PER_CALL,
+                "direction:start": PER_CALL,
+                "noise:dW": PER_STEP,
+                "given:x": PER_CALL,
+                "start:x": PER_ROW,
+                "start:frame": PER_ROW,
+            },
+            sums=("grad:radius", "grad:start", "check:path0_of_hvp", "check:path1_of_hvp", "check:path2_of_hvp", "check:path3_of_hvp", "check:loss_of_hvp"),
+            results={
+                "watch:gradient.0_of_hvp": PER_ROW,
+                "watch:gradient.1_of_hvp": PER_ROW,
+                "watch:gradient.2_of_hvp": PER_ROW,
+                "watch:gradient.3_of_hvp": PER_ROW,
+                "watch:gradient.4_of_hvp": PER_ROW,
+                "watch:gradient.5_of_hvp": PER_ROW,
+                "watch:gradient.6_of_hvp": PER_ROW,
+                "watch:gradient.7_of_hvp": PER_ROW,
+                "watch:gradient.8_of_hvp": PER_ROW,
+                "watch:gradient.9_of_hvp": PER_ROW,
+                "watch:gradient.10_of_hvp": PER_ROW,
+                "watch:gradient.11_of_hvp": PER_ROW,
+                "watch:gradient.12_of_hvp": PER_ROW,
+                "watch:gradient.13_of_hvp": PER_ROW,
+                "watch:gradient.14_of_hvp": PER_ROW,
+                "watch:gradient.15_of_hvp": PER_ROW,
+                "watch:gradient.16_of_hvp": PER_ROW,
+                "watch:gradient.17_of_hvp": PER_ROW,
+                "watch:gradient.18_of_hvp": PER_ROW,
+                "watch:gradient.19_of_hvp": PER_ROW,
+                "watch:gradient.20_of_hvp": PER_ROW,
+                "watch:gradient.21_of_hvp": PER_ROW,
+                "watch:gradient.22_of_hvp": PER_ROW,
+                "watch:gradient.23_of_hvp": PER_ROW,
+                "watch:gradient.24_of_hvp": PER_ROW,
+                "watch:gradient.25_of_hvp": PER_ROW,
+            },
+            added=("watch:gradient.0_of_hvp", "watch:gradient.1_of_hvp", "watch:gradient.2_of_hvp", "watch:gradient.3_of_hvp", "watch:gradient.4_of_hvp", "watch:gradient.5_of_hvp", "watch:gradient.6_of_hvp", "watch:gradient.7_of_hvp", "watch:gradient.8_of_hvp", "watch:gradient.9_of_hvp", "watch:gradient.10_of_hvp", "watch:gradient.11_of_hvp", "watch:gradient.12_of_hvp", "watch:gradient.13_of_hvp", "watch:gradient.14_of_hvp", "watch:gradient.15_of_hvp", "watch:gradient.16_of_hvp", "watch:gradient.17_of_hvp", "watch:gradient.18_of_hvp", "watch:gradient.19_of_hvp", "watch:gradient.20_of_hvp", "watch:gradient.21_of_hvp", "watch:gradient.22_of_hvp", "watch:gradient.23_of_hvp", "watch:gradient.24_of_hvp", "watch:gradient.25_of_hvp"),
+            work="11459",
+            costs={"lanes": "13289"},
+            footprint="3992",
+            weights=("0", "0"),
+            kernels={
+                "lanes": sampled_hvp_lanes,
+            },
+        ),
     },
     loss_digest="3029297c741b7103",
-    fingerprint="632d544f03ce260a",
+    sample_loss="kinked",
+    fingerprint="591596ddce970c4f",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

@@ -162,14 +162,20 @@ def jacobian(params, of, *, wrt=None, **inputs):
     return INTERFACE.jacobian(params, inputs, of, wrt)
 
 
-def hessian(params, *, wrt=None, **inputs):
-    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared."""
-    return INTERFACE.hessian(params, inputs, wrt)
+def hessian(params, *, wrt=None, stderr=False, **inputs):
+    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared.
+
+    With `stderr`, a pair: that matrix, and the standard errors that sampling gives its entries.
+    """
+    return INTERFACE.hessian(params, inputs, wrt, stderr)
 
 
-def hvp(params, vector, *, wrt=None, **inputs):
-    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`."""
-    return INTERFACE.hvp(params, vector, inputs, wrt)
+def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
+    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`.
+
+    With `stderr`, a pair: that dict, and one of its standard errors.
+    """
+    return INTERFACE.hvp(params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -2095,6 +2101,8 @@ OWN_STEPS = "__steps_on_"
 WITHOUT_LOSS = "_without_loss"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
+#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
+TIME_KEYS = ("times", "duration")
 
 
 def argument_name(key: str) -> str:
@@ -2130,6 +2138,8 @@ class Field(NamedTuple):
     clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
 
 
 class EntryPoint(NamedTuple):
@@ -2164,6 +2174,8 @@ class EntryPoint(NamedTuple):
     has_many_passes: bool = False
     #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
     has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
 
 
 class Description(NamedTuple):
@@ -2194,6 +2206,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
     has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
@@ -2211,8 +2225,20 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
+    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
+    has_mesh: bool = False
+    is_adaptive: bool = False
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2225,6 +2251,8 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
+        if self.has_mesh and key in TIME_KEYS:
+            return Field(key, PER_STEP if key == "times" else PER_ROW)
         if role == "score":
             return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
@@ -2382,6 +2410,7 @@ def as_option(model: Description, option: str, clock: str, value: object = "") -
 def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
     """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
     shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    shown |= {"time"} if "times" in keys and "times" not in model.fields else set()
     axes = ()
     return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
 
@@ -2393,6 +2422,702 @@ def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) ->
         if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
             steps[clock] = max(0, np.max(arrays[key], initial=0))
     return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+#: Or stretches of the steps of one row.
+ACROSS_STRETCHES = "stretches"
+BYTES_OF_DIRECTIONS = 64
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
+WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: The same in stretches: as a rule, and for a recurrence that never forgets its start. One that soon does costs 2.
+COST_IN_STRETCHES, WORST_IN_STRETCHES = 5, 12
+#: Shorter stretches would be spent on warming up.
+FEWEST_STEPS_TO_STRETCH = 2048
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
+        # A run of stretches may be repeated, so it must not add to a result.
+        if ACROSS_STRETCHES in of_row and not plan.pooled:
+            # At worst they cost as much as lanes across steps, which only a small model can afford to risk.
+            is_small = costs[ACROSS_STEPS] <= costs.get(ACROSS_ENTRIES, math.inf)
+            factor = COST_IN_STRETCHES if is_small and steps >= FEWEST_STEPS_TO_STRETCH else WORST_IN_STRETCHES
+            costs[ACROSS_STRETCHES] = of_row["lanes"] * rows * factor + sums * width / 2 + setup
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
+        return
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
+        return
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
+
+
+class Extents:
+    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
+        self.model, self.shapes = model, shapes
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.steps_given = steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
+        self.batch = self._batch()
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
+
+        field = self.model.field_of(key)
+        axes = (["samples"] if field.sampled else []) + (
+            ["steps + 1" if field.role == "times" else "steps"] if field.per == PER_STEP else []
+        )
+        axes += map(size_name, field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        lengths += [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not broken_by(trial)
+
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := broken_by(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                is_of_times = self.model.has_mesh and "times" in (first, other) and what != "examples"
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                    + (
+                        ": times holds the start and then the end of each step, so one entry more"
+                        if is_of_times
+                        else ""
+                    )
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)] - (field.role == "times")
+                if counts[key] < 0:
+                    raise ValueError("times is empty, and must hold the start, and then the end of each step")
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
+        return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`.
+
+    Times have an `extra` entry, for the start.
+    """
+
+    def __init__(self, name: str, parts: list[Any], axis: int, extra: int = 0) -> None:
+        self.parts, self.axis, self.extra = parts, axis, extra
+        self.lengths = [(part.shape[axis] if part.ndim > axis else 0) - extra for part in parts]
+        if min(self.lengths) < 0:
+            raise ValueError(f"{name}[{self.lengths.index(-1)}] is empty, and must hold at least the start")
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps + self.extra, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(
+                    self.shape_with(steps - length - self.extra), dtype=(part if length else self.longest).dtype
+                )
+                part = xp.concatenate([part, zeros], axis=self.axis) if length + self.extra else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis, int(field.role == "times"))
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+                + (". times holds the start too, so one entry more" if own.extra or listed[first].extra else "")
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
+    if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
+        raise ValueError(
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+#: The roles of the inputs that a module makes for itself, by the axes that they have.
+MADE_FOR_EXAMPLES, MADE_FOR_SAMPLES = ("baseline", "pool", "shares", "others"), ("rule", "shares", "others")
+
+
+class Plan(Extents):
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    phase = WHOLE
+    #: Whether its steps are the substeps of a call, and then the results that have a value for each.
+    is_on_mesh, of_each_step = False, list[str]()
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+        of: tuple[str, ...] = (),
+    ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.wrt = wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and self.has_inputs
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        super().__init__(model, shapes, steps, samples)
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = end_to_end(self, self.steps_given)
+        self.examples = 1 if self.batch is None else self.batch
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.is_random and model.has_time)
+        #: Those of the call, of which a round may take a window.
+        self.all_samples = self.samples
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """All that depends on the entry point's kernels, or on the number of samples."""
+        model, shapes, wrt = self.model, self.shapes, self.wrt
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
+        self._lay_out_results()
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (self.has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
+            )
+        return self.others[key]
+
+    def with_samples(self, samples: int, name: str = "") -> Plan:
+        """The same call on so many samples, or its round of that name."""
+        if (key := (name, samples)) not in self.others:
+            twin = copy.copy(self)
+            twin.entry_point = self.model.entry_points[name] if name else self.entry_point
+            twin.samples, twin.by_sample = samples, set(self.by_sample)
+            twin._lay_out()
+            self.others[key] = twin
+        return self.others[key]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
+
+    def lay_out_arrays(self) -> None:
+        """Again, for a copy whose steps have changed."""
+        self._lay_out_results()
+        self._lay_out_inputs()
+        if self.directions > 1:
+            self._lay_out_directions()
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return ((self.examples,) if has_batch_axis else ()) + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(
+            k for k in self.shapes if k.startswith(("noise:", "mask:")) and "pilot" not in self.entry_name
+        )
+
+    def _lay_out_sums(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
+        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
+        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
+
+    def _lay_out_results(self) -> None:
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.all_samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
+        require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2658,92 +3383,6 @@ def check_labels(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
-
-
-class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
-
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
-        self.longest = parts[self.lengths.index(max(self.lengths))]
-        for number, part in enumerate(parts):
-            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
-                raise ValueError(
-                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
-                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
-                )
-        self.is_ragged = len(set(self.lengths)) > 1
-
-    def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
-
-    def padded(self, steps: int, xp: Any) -> list[Any]:
-        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
-        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
-        padded = []
-        for part, length in zip(self.parts, self.lengths, strict=True):
-            if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
-            padded.append(part)
-        return padded
-
-
-def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
-    """None unless `given` is a list with a whole series in each entry."""
-    parts, axis = listed_parts(given), int(field.sampled)
-    if not parts or not hasattr(parts[0], "__len__"):
-        return None
-    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
-    if first is None or first.ndim != axis + 1 + len(field.shape):
-        return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
-
-
-def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
-    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
-    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
-    for key, own in listed.items():
-        name, other = argument_name(key), argument_name(first)
-        if len(own.lengths) != len(lengths):
-            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
-        if own.lengths != lengths and (own.is_ragged or given is None):
-            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
-            raise ValueError(
-                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
-                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
-            )
-    if given is not None and given.shape in ((), (len(lengths),)):
-        for k in np.flatnonzero(given > lengths)[:1]:
-            wanted = given[k] if given.ndim else given
-            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
-    return lengths
-
-
-def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
-    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
-
-    There are lengths for a batch then, and no series on that clock has its axis.
-    """
-    model, keys = plan.model, lengths_keys(plan.model)
-    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
-    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
-    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
-
-
-def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
-    if lengths.sum() == steps > lengths.max(initial=0):
-        own = argument_name(lengths_keys(model)[clock])
-        raise ValueError(
-            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
-            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # The arguments of a call as people give them, made into the arrays that the kernels know, under their keys.
 
 
@@ -2773,6 +3412,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
         return found
 
     parameters, expected = model.named("param"), model.named("data", "series")
+    expected += tuple(key for key in TIME_KEYS if key in inputs and getattr(model, "has_mesh", False))
     keys = list(params.keys()) if hasattr(params, "keys") else None
     typed = names_in("params", keys or (), parameters)
     for name in parameters:
@@ -2811,9 +3451,12 @@ def converted(
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
 
+    def is_time(key: str) -> bool:
+        return key in TIME_KEYS and key not in model.fields
+
     def as_array(key: str, part: Any) -> Any:
         is_theirs = framework is not None and isinstance(part, framework.array_type)
-        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+        return part if is_theirs else as_numbers(argument_name(key), part, np.dtype(float) if is_time(key) else dtype)
 
     for key, own in given.items():
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
@@ -2826,7 +3469,7 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += labels_in(model, key, own, ndim)
+        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -2858,7 +3501,9 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key.startswith("start:") and key.removeprefix("start:") in lengths:
+        if is_time(key):
+            arrays[key] = array.astype(np.float64, copy=False)
+        elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
             arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
@@ -2881,7 +3526,9 @@ def padded_steps(
     for key, array in arrays.items():
         field = model.field_of(key)
         if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
+            if (count := array.shape[-1 - len(field.shape)] - (field.role == "times")) > most and lengths_keys(model)[
+                clock
+            ] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
                     f"rest is padding, add {as_option(model, 'lengths', clock)}"
@@ -2939,546 +3586,6 @@ def in_model_dtype(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
-
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
-#: its marks, or 0), and 0 if it is not wanted.
-SETTINGS_PER_ARRAY = 3
-WANTED, POOLED = 1, 2
-#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
-SIZE_OF_KEPT = -2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
-
-
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ("time",)
-    #: Whether ragged rows come in no order of length, as they do with several clocks.
-    unsorted: bool = False
-    #: Which phase of a pullback it runs, unless it runs the whole.
-    phase: str = ""
-
-
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
-
-
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
-
-
-def require_limits(plan: Any, start: int = 0) -> None:
-    """`start` is the size of the furthest time that the call resumes from."""
-    for formula, most, message in plan.model.limits:
-        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
-            raise ValueError(message.replace("{count}", str(reach)))
-
-
-def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {}
-    for key in plan.resumed:
-        require_moving_clock(plan, key, arrays)
-        is_whole = key in plan.entry_point.integers
-        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
-    return times
-
-
-def time_name(key: str) -> str:
-    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
-
-
-def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(
-            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
-        )
-    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
-    return time.astype(np.int64, copy=False)
-
-
-def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
-    clock = key.removeprefix("start:")
-    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
-        return
-    if key in plan.entry_point.integers and STEPS + clock not in (()):
-        return
-    start = float(np.abs(arrays[key]).max(initial=0))
-    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
-    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
-            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-
-
-def layout_costs(plan: Any) -> dict[str, float]:
-    """The cost of a Hessian or a Jacobian is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
-        costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
-        # A caller's own direction is the only one.
-        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
-            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
-    return costs
-
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
-
-
-class Extents:
-    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
-        self.model, self.shapes = model, shapes
-        self.batched: set[str] = set()
-        self.by_sample: set[str] = set()
-        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.steps_given = steps = by_clock(model, "steps", steps)
-        self.sizes = self._sizes(steps)
-        self.batch = self._batch()
-        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
-        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
-        self.steps = max(self.steps_on.values(), default=0)
-        self.steps_option = self.steps
-
-    def per(self, key: str) -> str:
-        return self.model.field_of(key).per
-
-    def _formulas(self, key: str) -> tuple[str, ...]:
-        return self.model.field_of(key).shape
-
-    def _read_axes(self, samples: int | None) -> int:
-        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
-        undecided = []
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
-            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
-                raise self._wrong_shape(key)
-            if field.sampled and is_start and extra == 1:
-                undecided.append(key)
-            elif extra:
-                self.by_sample |= {key} if field.sampled else set()
-                self.batched |= {key} if extra > field.sampled else set()
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
-        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
-        if not samples and self.model.is_random:
-            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
-        has_batch = bool(self.batched)
-        for key in undecided:
-            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
-            could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
-                time = argument_name(f"start:{self.model.field_of(key).clock}")
-                raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
-                    "batch axis for the first and as a scalar for the second"
-                )
-            (self.by_sample if could_be_samples else self.batched).add(key)
-        return samples or 1
-
-    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
-        def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
-
-        field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
-        axes += map(size_name, field.shape)
-        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
-        if (field.role, field.per) == ("data", PER_CALL) and not because:
-            because = " with no batch axis, as the penalty reads it once for all examples"
-        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
-
-    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
-        lengths, unsettled = [], {}
-        lengths += [
-            (formula, length, key)
-            for key, shape in self.shapes.items()
-            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
-        ]
-        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
-
-        def broken_by(trial: dict[str, int]) -> str | None:
-            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
-
-        def is_allowed(trial: dict[str, int]) -> bool:
-            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not broken_by(trial)
-
-        # A size that only an input left out would have settled can be anything that the model allows.
-        for name in self.model.sizes:
-            if name not in sizes:
-                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
-                sizes[name], origins[name] = next(allowed, 1), "default"
-        for formula, length, key in lengths:
-            if formula_value(formula, sizes) != length:
-                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
-                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := broken_by(sizes):
-            raise ValueError(broken)
-        return sizes
-
-    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
-        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
-            if count != expected:
-                raise ValueError(
-                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
-                )
-        return next(iter(counts.values()), None)
-
-    def _batch(self) -> int | None:
-        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
-        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
-        if columns and len(columns) == len(counts):
-            name, count = argument_name(columns[0]), counts[columns[0]]
-            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
-            raise ValueError(
-                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
-            )
-        return self._agreed("examples", counts)
-
-    def _steps(self, clock: str, given: Any) -> int:
-        counts = {}
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            if field.per == PER_STEP and field.clock == clock:
-                counts[key] = shape[-1 - len(field.shape)]
-            elif OWN_STEPS + clock in field.shape:
-                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
-        what = "steps"
-        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            option = as_option(self.model, "steps", clock)
-            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
-        return steps
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
-
-
-class Plan(Extents):
-    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
-    """
-
-    phase = WHOLE
-
-    def __init__(
-        self,
-        model: Description,
-        entry_point: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-        of: tuple[str, ...] = (),
-    ) -> None:
-        #: The keys of the tangents that are wanted.
-        self.of = of
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.wrt = wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
-            entry_point = "tangent"
-        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
-        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
-        if entry_point == "forward" and not self.has_loss:
-            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
-
-        self.is_sampled = any(key.startswith("rule:") for key in self.entry_point.inputs)
-
-        super().__init__(model, shapes, steps, samples)
-        #: The clocks that have lengths, with their keys.
-        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
-        #: The keys of the times that the call resumes from.
-        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        #: Whether every example takes all the steps, and there are some.
-        self.is_whole = not self.lengths and all(self.steps_on.values())
-        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
-        self.end_to_end = end_to_end(self, self.steps_given)
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
-        self.indices = {
-            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.is_random and model.has_time)
-        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
-        self.state_bytes = (
-            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
-        )
-        self._lay_out_sums()
-        self._lay_out_results()
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (
-            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
-        ):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.columns = 0
-        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
-            shape = model.shape_of(name, self.sizes)
-            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
-            self.columns += math.prod(shape)
-        self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        if self.directions > 1:
-            self._lay_out_directions()
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text)
-            for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
-            # One that ends in a name bears on the gradient for that alone.
-            if set(key.split(":")[2:]) <= set(wrt)
-        ]
-        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
-
-    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
-        if (key := (entry_point, of)) not in self.others:
-            self.others[key] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
-            )
-        return self.others[key]
-
-    def with_state(self) -> Plan:
-        """The same call, with the final states among its results."""
-        return self
-
-    def forward_phase(self) -> Plan | None:
-        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
-        if "forward phase" not in self.others:
-            is_lean = self.entry_point is not self.model.entry_points["forward"]
-            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
-            if entry_point and entry_point.has_phases:
-                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
-                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
-                twin.phase, twin.strides = FORWARD, dict(self.strides)
-                # Both phases must take the same layout, and share out the rows alike.
-                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
-                twin._lay_out_inputs()
-                self.others["forward phase"] = twin
-        return self.others.get("forward phase")
-
-    def backward_phase(self) -> Plan:
-        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
-        if "backward phase" not in self.others:
-            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
-            places = {place.start for key, (place, _) in self.sums.items() if key in made}
-            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
-            self.others["backward phase"] = twin
-        return self.others["backward phase"]
-
-    def dtype_of(self, key: str) -> np.dtype:
-        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
-
-    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
-        return steps + self.model.shape_of(key, self.sizes)
-
-    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
-        place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
-
-    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
-        """Gives the whole shape of the array."""
-        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
-        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return ((self.examples,) if has_batch_axis else ()) + shape
-
-    def _lay_out_inputs(self) -> None:
-        """What the caller leaves out is 0, shared by all examples."""
-        self.defaults: dict[str, np.ndarray] = {}
-        for key, per in self.entry_point.inputs.items():
-            role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
-            if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
-            elif role in ("weight", "given"):
-                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
-            elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
-        #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
-
-    def _lay_out_sums(self) -> None:
-        #: Where each sum lies in the one array that holds them all, and its shape.
-        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.sums_length = 0
-        for key in self.entry_point.sums:
-            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
-                continue
-            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
-            self.sums_length += math.prod(shape)
-        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
-        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
-        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
-
-    def _lay_out_results(self) -> None:
-        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
-        self.results: dict[str, tuple[int, ...]] = {}
-        self.added: list[str] = []
-        self.pooled: list[str] = []
-        for key, per in self.entry_point.results.items():
-            role, _, name = key.partition(":")
-            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
-                continue
-            if role in ("tangent", "score", "jacobian") and key not in self.of:
-                continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
-                continue
-            field, has_batch_axis = self.model.field_of(key), self.batch is not None
-            has_sample_axis = field.sampled
-            if role == "grad":
-                source = f"start:{name}" if field.role == "state" else name
-                has_batch_axis = (
-                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
-                )
-                has_sample_axis = source in self.by_sample
-            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
-            self.by_sample |= {key} if has_sample_axis else set()
-            if key in self.entry_point.added:
-                self.added.append(key)
-                if self.is_sampled or (not has_batch_axis and self.examples != 1):
-                    self.pooled.append(key)
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        #: The results that are int64.
-        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
-        self.of_other_types = self.widened + self.integers
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
-        require_memory(self.result_bytes)
-
-    def _lay_out_directions(self) -> None:
-        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
-        for key in [key for key in self.defaults if key.startswith("direction:")]:
-            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
-        require_memory(self.result_bytes * self.directions)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
 
 #: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
@@ -3526,6 +3633,197 @@ class Pool:
         self.is_swept = False
         for shelf in self.shelves:
             shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs an entry point that reduces over samples: one kernel after another, with the reductions in between.
+
+#: The terms that a window holds at most, unless one sample of each example has more.
+MOST_TERMS = 2**20
+PLACE_OF_FIRST_ROW = Window._fields.index("first_row")
+
+
+def peak_of(terms: np.ndarray, axis: int, is_rest_needed: bool) -> Any:
+    """Unless the rest is needed by itself, it is right only to the rounding of the top, which takes half the time."""
+    top = shift = terms.max(axis, keepdims=True)
+    if is_rest_needed:
+        terms = terms.copy()
+        np.put_along_axis(terms, terms.argmax(axis, keepdims=True), -np.inf, axis)
+        shift = terms.max(axis, keepdims=True)
+    ratios = terms - (shift := np.where(np.isfinite(shift), shift, 0))
+    rest = np.exp(ratios, ratios).sum(axis, np.float64, keepdims=True) - (not is_rest_needed)
+    return top, np.log(np.maximum(rest, 0)) + shift
+
+
+def higher_peak(a: Any, b: Any) -> Any:
+    return np.maximum(a[0], b[0]), np.logaddexp(np.logaddexp(a[1], b[1]), np.minimum(a[0], b[0]))
+
+
+class Rounds:
+    """One run of a plan. `run` takes a round's plan and arrays to its kernel."""
+
+    def __init__(self, run: Callable[[Plan, dict[str, Any]], Any], plan: Plan, arrays: dict[str, Any]) -> None:
+        self.run, self.plan, self.arrays = run, plan, arrays
+        window, self.axis = Window(*arrays["call:window"].tolist()), int(plan.batch is not None)
+        self.samples = window.samples
+        if window.samples != window.rows_per_example:
+            raise TypeError(f"{plan.model.name} reduces over samples, so it cannot be run on a part of them")
+        #: The reductions so far, as later rounds read them, and the peaks of the terms.
+        self.known: dict[str, Any] = {"option:samples": np.array(self.samples, plan.dtype)}
+        #: The window that was run last, and its terms.
+        self.latest: tuple[range, dict[str, Any]] = range(0), {}
+        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault(
+            "rounds", needed_rounds(plan)
+        )
+
+    def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Any]] | None = None) -> Any:
+        """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
+        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        with np.errstate(all="ignore"):
+            for name, is_sampled in self.rounds:
+                if not is_sampled:
+                    own, found = self.of_window(name, range(1))
+                else:
+                    own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
+                layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
+                for key, (place, _) in layout.sums.items():
+                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                for key, value in found.items():
+                    if key.startswith("terms:"):
+                        self._keep_peak(key, value)
+                    elif key.startswith("pool:"):
+                        self.known[key] = (value / self.samples if is_sampled else value).astype(plan.dtype, copy=False)
+                    else:
+                        value = value * repeats if key in layout.added else value
+                        results[key] = value if key in plan.integers else np.asarray(value, plan.dtype)
+        return sums, results
+
+    def _keep_peak(self, key: str, peak: Any) -> None:
+        mean = np.logaddexp(*peak).squeeze(self.axis) - math.log(self.samples)
+        self.known |= {key: peak, key.replace("terms", "pool"): np.asarray(mean, self.plan.dtype)}
+
+    def part(self, name: str, first: int, count: int) -> Any:
+        """A round's totals over some samples, with a peak in the place of any terms."""
+        starts = range(first, first + count, self.length)
+        return self.joined(self._reduced(name, range(at, min(at + self.length, first + count))) for at in starts)
+
+    def _reduced(self, name: str, window: range) -> Any:
+        sums, results = self.of_window(name, window)
+        for key in [key for key in results if key.startswith("terms:")]:
+            results[key] = peak_of(results[key], self.axis, self.plan.model.has_pooled_scores)
+        return sums, results
+
+    def joined(self, parts: Iterable[Any]) -> Any:
+        """Those of consecutive samples, as one."""
+        sums, results = next(parts := iter(parts))
+        plan, stretches = self.plan, {key: [x] for key, x in results.items() if key in self.plan.by_sample}
+        for more, further in parts:
+            sums = np.add(sums, more, dtype=np.float64)
+            for key, value in further.items():
+                if key in stretches:
+                    stretches[key].append(value)
+                elif key.startswith("terms:"):
+                    results[key] = higher_peak(results[key], value)
+                elif key.startswith("pool:") or key in plan.added:
+                    results[key] = np.add(results[key], value, dtype=np.float64)
+        for key, own in stretches.items():
+            results[key] = np.concatenate(own, self._sample_axis(key, own[0])) if own[1:] else own[0]
+        return sums, results
+
+    def _sample_axis(self, key: str, array: np.ndarray) -> int:
+        return array.ndim - len(self.plan.row_shape(key, self.plan.per(key))) - 1
+
+    def of_window(self, name: str, window: range) -> Any:
+        plan, arrays = self.plan.with_samples(len(window), name), self.arrays | self.known
+        arrays["call:window"] = place = arrays["call:window"].copy()
+        place[0] = len(window)
+        place[PLACE_OF_FIRST_ROW] += window.start
+        for key in plan.entry_point.inputs:
+            if key.startswith(("shares:", "others:")):
+                arrays[key] = self._from_terms(key, window).astype(plan.dtype, copy=False)
+            elif key == "weight:penalty":
+                arrays[key] = np.array(arrays.get(key, 1) * (len(window) / self.samples), plan.dtype)
+            elif key in plan.by_sample and key in arrays and len(window) < self.plan.samples:
+                before = (slice(None),) * (key in plan.batched)
+                arrays[key] = arrays[key][(*before, slice(window.start, window.stop))]
+        sums, results = self.run(plan, arrays)
+        if terms := {key: value for key, value in results.items() if key.startswith("terms:")}:
+            self.latest = window, self.latest[1] | terms if self.latest[0] == window else terms
+        return sums, results
+
+    def _from_terms(self, key: str, window: range) -> np.ndarray:
+        """For each sample, its share in a log-mean-exp, or the log-mean-exp of the other samples."""
+        role, _, number = key.partition(":")
+        if (source := f"terms:{number}") not in self.latest[1] or self.latest[0] != window:
+            entry_points = self.plan.model.entry_points
+            self.of_window(next(name for name, _ in self.rounds if source in entry_points[name].results), window)
+        terms, (top, rest) = self.latest[1][source], self.known[source]
+        ratios, whole = np.exp(terms - top), 1 + np.exp(rest - top)
+        if role == "shares":
+            return np.multiply(ratios, (self.samples / whole).astype(ratios.dtype), ratios)
+        if self.samples == 1:
+            return np.zeros_like(ratios)
+        return np.where(terms == top, rest, top + np.log(whole - ratios)) - math.log(self.samples - 1)
+
+
+def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
+    """The rounds that lead to a result which the call wants, and the samples in a window."""
+    rounds, wanted, entry_points = list[tuple[str, bool]](), set(plan.sums) | set(plan.results), plan.model.entry_points
+    for name, is_sampled in reversed(plan.entry_point.rounds):
+        own = entry_points[name]
+        if not wanted.isdisjoint([*own.sums, *own.results]):
+            rounds.insert(0, (name, is_sampled))
+            numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
+            wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
+    size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
+    return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3640,6 +3938,9 @@ class NotPlain(TypeError):
 
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    #: The second model of an adaptive ODE.
+    mesher: Any
 
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
@@ -3766,7 +4067,9 @@ class Caller:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        shapes = {
+            key: x.shape for key, x in arrays.items() if not key.startswith(("call:window", "call:sampler", "step:"))
+        }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
@@ -3805,7 +4108,7 @@ class Caller:
             results[key] = np.zeros(plan.results[key], np.int64 if key in plan.integers else np.float64)
         if plan.defaults:
             arrays = plan.defaults | arrays
-        if (plan.resumed):
+        if (self.model.has_duration and not self.model.has_mesh) or (plan.resumed):
             arrays = arrays | times_for_kernel(plan, arrays)
         if not is_whole:
             sums = self._run_ragged(plan, arrays, results)
@@ -3817,6 +4120,9 @@ class Caller:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
+
+    def rounds(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Rounds:
+        return Rounds(functools.partial(Caller.run, self), plan, arrays)
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
@@ -4204,49 +4510,22 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The value that a parameter starts from.
-
-#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
-LEAST_SHARE_OF_BOUND = 2**-10
-#: The share of its room that a random start fills, so that no entry lies close to a bound.
-SHARE_OF_ROOM = 0.9
+# The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
 
 
-def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(numbers, shape)
-    except ValueError:
-        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+def needs_mesh(inputs: Mapping[str, Any]) -> bool:
+    """Whether a call asks for more than one duration in even, whole steps."""
+    duration, substeps = inputs.get("duration"), inputs.get("substeps")
+    is_divided = substeps is not None and not (type(substeps) is int and substeps == 1)
+    has_axis = hasattr(duration, "__len__") and not isinstance(duration, str) and getattr(duration, "ndim", 1) > 0
+    return bool(is_divided or has_axis or inputs.get("times") is not None)
 
 
-def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
-    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
-    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
-    if field.init is not None:
-        start = broadcast_setting(name, "init", field.init, shape)
-    else:
-        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
-    if field.lower is None and field.upper is None:
-        return start.astype(dtype)
-    lower = np.asarray(-np.inf if field.lower is None else field.lower)
-    upper = np.asarray(np.inf if field.upper is None else field.upper)
-    broadcast_setting(name, "lower", lower, shape)
-    broadcast_setting(name, "upper", upper, shape)
-    if field.init is None:
-        start = moved_inside(start, glorot, lower, upper)
-    # Rounding must not cross a bound.
-    nearest = start.astype(dtype)
-    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
-    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
-
-
-def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
-    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
-    room = np.minimum(room, upper / 2 - lower / 2)
-    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
-    return np.where((lower < -reach) & (reach < upper), start, moved)
+def only_even_steps(model: Description) -> TypeError:
+    return TypeError(
+        f"here {model.name} takes only one duration in even steps: for times=, substeps= or several durations, "
+        f'declare it with class {model.name}(sg.Model, times="any")'
+    )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4256,6 +4535,17 @@ def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.n
 class Interface(Caller):
     #: Gives the interface of the model's complete module. `sg.compile` sets it.
     complete: Callable[[], Any] | None = None
+
+    #: Gives the module of the same model for any times, if this one takes only even steps. `sg.compile` sets it.
+    for_any_times: Callable[[], Any] | None = None
+
+    def for_times(self, inputs: Mapping[str, Any]) -> Any:
+        """The interface that takes this call's times."""
+        if not needs_mesh(inputs):
+            return self
+        if self.for_any_times is None:
+            raise only_even_steps(self.model)
+        return self.for_any_times().INTERFACE
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -4453,9 +4743,9 @@ class Interface(Caller):
             self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
         )
 
-    def completed(self) -> Any:
+    def completed(self, for_hessian: bool = False) -> Any:
         """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
-        if self.model.is_complete:
+        if self.model.is_complete or (self.model.is_random and not for_hessian):
             return self
         if self.complete is None:
             raise TypeError(
@@ -4479,13 +4769,22 @@ class Interface(Caller):
         plan, arrays = self.prepare("forward", params, inputs, wrt)
         return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
 
-    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
-        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None, stderr: bool = False) -> Any:
+        wrt = self.declared_order("hessian", wrt)
+        matrix = hessian_matrix(self, *(call := self.prepare("curvature", params, inputs, wrt)))
+        return (matrix, self.no_errors(call[1], matrix)) if stderr else matrix
 
-    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
-        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
-        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
-        return as_typed(bends, typed_names(plan, arrays))
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any, stderr: bool = False) -> Any:
+        entry_point = "curvature"
+        plan, arrays = self.prepare(entry_point, params, inputs, self.declared_order("hvp", wrt))
+        directions, names = vector_as_directions(plan, arrays, vector), typed_names(plan, arrays)
+        bends = curvatures_by_name(*hessian_times(self, plan, arrays, directions))
+        errors = {name: self.no_errors(arrays, own) for name, own in bends.items()} if stderr else {}
+        return (as_typed(bends, names), as_typed(errors, names)) if stderr else as_typed(bends, names)
+
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        """The standard errors of what is not sampled."""
+        return np.zeros_like(like)
 
     def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
         wrt = self.declared_order("objective", wrt)
@@ -4684,6 +4983,7 @@ class Target(NamedTuple):
     has_fma: bool
     has_avx512: bool
     is_x86: bool = True
+    has_bfloat16: bool = False
 
     @classmethod
     def of(cls, triple: str, cpu: str, listed: str) -> Target:
@@ -4691,7 +4991,7 @@ class Target(NamedTuple):
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
+            return cls(512, 32, has_fma=True, has_avx512=True, has_bfloat16="+avx512bf16" in features)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
@@ -5364,6 +5664,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -5479,7 +5783,7 @@ def interleaved(rows: list[Value]) -> list[Value]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Makes staged code a built-in function of Python's, which reads its arguments straight from NumPy's arrays.
 
-ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int32": INT32, "uint8": ir.IntType(8)}
 #: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
@@ -5727,6 +6031,14 @@ def avx512_instruction(name: str, *operands: Value, immediate: int | None = None
 # Exponentials, logarithms and the piecewise functions, on lanes: within 4 ulp for every argument.
 
 
+def sqrt(x: Value) -> Value:
+    return lanewise("sqrt", x)
+
+
+def absolute(x: Value) -> Value:
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
+
+
 def isnan(x: Value) -> Value:
     return x != x
 
@@ -5806,6 +6118,10 @@ class Point(NamedTuple):
     #: The last step of its block.
     last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
+    #: If its lanes are successive examples, the first of them.
+    first_example: Any = None
+    #: The same place in the next group is so many examples away.
+    group_rows: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -5818,11 +6134,30 @@ def present_lanes(*indices: Any) -> Value | None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a kernel's equations index: its own buffers and sums, and the caller's arrays.
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD = 48
+VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -5849,6 +6184,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether no room is left between its blocks.
+    is_dense = False
     #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
     is_kept = False
 
@@ -5873,7 +6210,10 @@ class Buffer:
         offset = self.offset(point, entry)
         if self.lifetime == ROW and point.running is not None:
             number = where(point.running, number, self[key])
-        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+        mask = present_lanes(*entry) if self.joined or is_scattered(offset) else None
+        # The next block's points follow this one's on the tape.
+        has_neighbour = self.lifetime == TAPE and self.is_dense and point.lanes > 1
+        store(self.pointer, offset, number, point.mask if has_neighbour else mask)
 
     def add(self, number: Any, *key: Any) -> None:
         self[key] += staged(number, self.element).to(self.element)
@@ -5939,7 +6279,11 @@ class Accumulator:
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        if not self.kernel.replaying:
+        if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
+            terms = staged(number, self.kernel.real_type, point.lanes)
+            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
+            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+        elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
@@ -5965,11 +6309,13 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: Whether all rows have the same place in it, as the samples of one example may.
+    is_alike = False
     #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
     marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
-        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.kernel, self.pointer, self.shape, self.axes = kernel, pointer, shape, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
@@ -5981,14 +6327,24 @@ class Argument:
         return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, mask = self.place(key)
-        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        point, by_step = point_and_entry(key)[0], self.axes[2]
+        if point.first_example is not None and isinstance(self.axes[0], Value) and not (self.shape or by_step):
+            return self._of_neighbours(point)
+        (offset, mask), ahead = self.place(key), point.ahead
         # Work between the rows of a large input hides their order from the processor's own prefetcher.
         if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
             prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and point.group_rows is not None and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + point.group_rows * self.axes[0], level=2)
         elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
+
+    def _of_neighbours(self, point: Point) -> Value:
+        """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
+        is_own = self.axes[0] != 0
+        run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
+        return where(is_own, run, load(self.pointer, 0))
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:
@@ -6000,17 +6356,25 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
-        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        number = staged(number, self.kernel.real_type)
+        if self.is_alike and self.kernel.lanes_are_points and self.kernel.across_rows:
+            return self._add_lanes(offset, mask, staged(number, number.element, point.lanes))
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.contribute_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number.to(self.pointer.element.pointee))
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
-            for lane in counted(0, offset.lanes, unrolled=0):
-                with when(present.lane(lane)):
-                    at = as_index(offset).lane(lane)
-                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+            # An example's samples lie side by side, so most vectors have one place, and few more than two.
+            left = Variable(staged(present, BOOL, offset.lanes))
+            for _ in repeat(lambda: any_lane(left.value)):
+                at = fold_lanes(where(left.value, offset, -1), more)
+                self._add_lanes(at, is_there := left.value & (offset == at), terms)
+                left.value &= ~is_there
+
+    def _add_lanes(self, offset: Any, mask: Value | None, terms: Value) -> None:
+        total = fold_lanes(terms if mask is None else where(mask, terms, 0.0), operator.add)
+        store(self.pointer, offset, load(self.pointer, offset) + total.to(self.pointer.element.pointee))
 
     def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
@@ -6160,6 +6524,8 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
+        #: Whether each row is one example, in the caller's order.
+        self.has_plain_rows = not (variant.ragged)
         self.replaying, self.phase = False, variant.phase
         #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
         self.kept_for_group: dict[Buffer, Any] = {}
@@ -6180,6 +6546,7 @@ class Kernel:
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
+        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -6333,27 +6700,51 @@ class Kernel:
         records: bool = False,
         recalls: bool = False,
         clock: str = "",
+        affine: str = "",
     ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it.
+
+        If a step is `affine` in the states, that says whether its matrix is constant or varying.
+        """
         own = self.clock(clock)
-        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
+        how = {"backward": backward, "first_only": first_only, "records": records, "recalls": recalls}
+        self.run_sweep(group, own, body, states, affine, **how)
+        if records:
+            own.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        self.run_blocks(group, clock, body, states, **how)
+
+    def run_blocks(
+        self,
+        group: Any,
+        own: Clock,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer],
+        backward: bool,
+        first_only: bool,
+        records: bool,
+        recalls: bool,
+        first_turn: Any = 0,
+    ) -> None:
+        for turn in loop(first_turn, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
             number = own.blocks - 1 - turn if backward else turn
             block = group.block(own, number, backward)
             if self.variant.checkpointed:
-                self.replaying = True
+                was_replaying, self.replaying = self.replaying, True
                 for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
                     earlier(group.block(own, number, was_backward))
-                self.replaying = False
+                self.replaying = was_replaying
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
-        if records:
-            own.replays.append((body, states, backward))
-        self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
         for state in states:
@@ -6456,7 +6847,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan = True, False
+    lanes_are_points, in_scalar_scan, has_stretches, span_type = True, False, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -6470,9 +6861,14 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.block_steps = max(
+            LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
+        )
         for clock in self.clocks.values():
-            clock.most_blocks = parts_of(clock.steps, self.block_steps)
+            clock.most_blocks = self.blocks_for(clock.steps)
+
+    def blocks_for(self, steps: Any) -> Any:
+        return parts_of(steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -6497,15 +6893,16 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        origin = Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        return origin._replace(first_example=self.first + start) if self.across_rows and self.has_plain_rows else origin
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):
             self.start_group(start)
-            group = LaneSpan(self, self.origin_at(start))
+            group = self.span_type(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
-                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
+                self.clocks[name].blocks = self.blocks_for(group.longest[name])
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
@@ -6601,18 +6998,57 @@ def squares_of(
         corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            masks = [None] if kernel.has_stretches and not is_exact else masks
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
             flat = [number + k for k in range(side)]
             yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.across_rows and span.steps is not None):
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = series[p, *entry]
-        return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+    if span.steps is None and span.origin.first_example is not None and buffer.shape:
+        fetch_rows(kernel, span.origin, buffer, series)
+    elif series.is_alike or not (kernel.across_rows and span.steps is not None):
+        fetch_points(kernel, span, buffer, series)
+    elif kernel.has_stretches:
+        # Only the block in which the series ends needs masks.
+        with when(is_last := span.ends_within()):
+            fetch_points(kernel, span, buffer, series)
+        with when(~is_last):
+            fetch_squares(kernel, span, buffer, series, is_exact=False)
+    else:
+        fetch_squares(kernel, span, buffer, series, kernel.variant.ragged)
+
+
+def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    for p in span.points():
+        for entry in entries_of(kernel, buffer.shape):
+            buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_rows(kernel: Any, origin: Point, buffer: Buffer, data: Argument) -> None:
+    """An array of each of some successive examples."""
+    rows = fewer(kernel.first + kernel.count - origin.first_example, kernel.lanes)
+    source = advanced(data.pointer, origin.first_example * data.axes[0]), data.axes[0]
+    rows_into_lanes(buffer.pointer, *source, *counts(rows, math.prod(buffer.shape)), lanes=kernel.lanes)
+
+
+@outlined
+def rows_into_lanes(columns: Value, matrix: Value, row: Value, rows: Value, size: Value, *, lanes: int) -> None:
+    """A lane with no row repeats the last."""
+    side = register_lanes(columns.element.pointee)
+    for first in loop(0, lanes, side):
+        for entries in vectors_over(size, side):
+            square = [load(matrix, entries + fewer(first + k, rows - 1) * row, entries.mask) for k in range(side)]
+            for k in range(side):
+                # So many rows at once are more than the processor's own prefetcher follows.
+                prefetch(matrix, (first + lanes) * row + (entries.start + k) * side)
+            # What lies past the last entry goes to its place, and is overwritten.
+            for k, line in reversed(list(enumerate(interleaved(square)))):
+                store(columns, Ramp(fewer(entries.start + k, size - 1) * lanes + first, side), line)
+
+
+def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
@@ -6623,7 +7059,7 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
 def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, adding: bool) -> None:
     if kernel.replaying:
         return
-    if not kernel.across_rows:
+    if series.is_alike or not kernel.across_rows:
         for p in span.points():
             for entry in entries_of(kernel, buffer.shape):
                 if adding:
@@ -6637,6 +7073,428 @@ def deliver_block(kernel: Any, span: Any, series: Argument, buffer: Buffer, addi
                 series.contribute_run(run, mask, line)
             else:
                 store(series.pointer, run, line, mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Finds the state from which each stretch of a series starts, and judges whether the stretches meet.
+
+#: The run that has just been made, or that comes next.
+BEFORE_RUNS, FIRST_TRIAL, SECOND_TRIAL, WARM_UP, ZERO_START, PROBE, NEW_ROUND, REAL_RUN, ALL_MET = range(9)
+#: What a sweep's progress holds. Stretches are ranked in the order of the sweep. Up to the rank SETTLED_RANK no round
+#: changes a start, and up to the rank ACCEPTED_RANK no real run does.
+(
+    LATEST_RUN,
+    BLOCKS_TO_RUN,
+    PROBES_MADE,
+    SETTLED_RANK,
+    ACCEPTED_RANK,
+    IS_CHAINED,
+    STRETCH_BLOCKS,
+    LAST_LANE,
+    STATE_ENTRIES,
+    SENSE,
+    MATRIX_KIND,
+) = range(11)
+#: The tables, each of which has a vector for every entry of the states. The columns of the matrices come last.
+FIRST_STATES, STARTS, ENDS, ENDS_FROM_ZERO, PROBED_COLUMNS = range(5)
+KINDS_OF_MATRIX = {"": 0, "constant": 1, "varying": 2}
+MOST_PROBED_ENTRIES = 32
+#: Stretches meet within so many roundings of the entry's largest value at any join, and within the second number
+#: times that of the entry itself. After chaining, the first grows as a stretch's own roundings do.
+ROUNDINGS_AT_A_JOIN, MOST_CANCELLATION = 4, 64
+#: A warm-up forgets so many more bits than a float has.
+SPARE_BITS = 6
+#: Trials that promise no short warm-up are made so many times as long, while a stretch holds the second number of them.
+TRIAL_GROWTH, TRIALS_IN_STRETCH = 4, 24
+
+
+def probed_slope(end: Any, end_from_zero: Any, size: Any) -> Any:
+    """An entry of a stretch's matrix, from a start that is `size` in one entry and 0 in the others."""
+    return (end - end_from_zero) / size
+
+
+def with_column(end: Any, slope: Any, start: Any) -> Any:
+    """Summed over the entries of the start, this takes the end from zero to the true end."""
+    return end + slope * start
+
+
+class Joins:
+    """A kernel's side of it. The choices are made by one routine, which all models share."""
+
+    def __init__(self, kernel: Any, states: Sequence[Buffer]) -> None:
+        self.lanes, entries = kernel.lanes, sum(math.prod(state.shape) for state in states)
+        vectors = PROBED_COLUMNS * entries + fewer(entries, MOST_PROBED_ENTRIES) * fewer(entries, MOST_PROBED_ENTRIES)
+        self.tables = kernel.reserve(SHARED, (vectors * self.lanes,), kernel.real_type)
+        self.progress = kernel.reserve(SHARED, (MATRIX_KIND + 1,), INT64)
+
+    def begin(self, states: Sequence[Buffer], blocks: Value, last_lane: Value, backward: bool, affine: str) -> None:
+        self.entries = sum(math.prod(state.shape) for state in states)
+        known = {
+            STRETCH_BLOCKS: blocks,
+            LAST_LANE: last_lane,
+            STATE_ENTRIES: self.entries,
+            SENSE: -1 if backward else 1,
+        }
+        known[MATRIX_KIND] = KINDS_OF_MATRIX[affine]
+        for field in range(MATRIX_KIND + 1):
+            store(self.progress.pointer, field, known.get(field, 0))
+        self.move(states, is_start=False)
+
+    def move(self, states: Sequence[Buffer], is_start: bool) -> None:
+        """The starts into the states, or the states into the ends."""
+        table = advanced(self.tables.pointer, (STARTS if is_start else ENDS) * self.entries * self.lanes)
+        for state in states:
+            source, destination = (table, state.pointer) if is_start else (state.pointer, table)
+            for run in state.runs(self.lanes):
+                store(destination, run, load(source, run))
+            table = advanced(table, state.length)
+
+    def has_next_run(self) -> Value:
+        """Once there is none, the starts hold the final states."""
+        choose_run(self.tables.pointer, self.progress.pointer)
+        return load(self.progress.pointer, LATEST_RUN) != ALL_MET
+
+    def is_real(self) -> Value:
+        return load(self.progress.pointer, LATEST_RUN) == REAL_RUN
+
+    def blocks_to_run(self) -> Value:
+        """A rehearsal runs so many of each stretch's last blocks."""
+        return load(self.progress.pointer, BLOCKS_TO_RUN)
+
+
+@outlined
+def choose_run(tables: Value, progress: Value) -> None:
+    """From the ends of the run just made, the next run and its starts."""
+    search = JoinSearch(tables, progress)
+    after = {
+        BEFORE_RUNS: search.start,
+        FIRST_TRIAL: search.try_again,
+        SECOND_TRIAL: search.choose_route,
+        WARM_UP: search.after_warm_up,
+        ZERO_START: search.probe,
+        PROBE: search.after_probe,
+        NEW_ROUND: search.after_round,
+        REAL_RUN: search.after_real_run,
+    }
+    for run in each_case(search.get(LATEST_RUN), after):
+        after[run]()
+
+
+def larger(a: Value, b: Value) -> Value:
+    """Passes over a NaN in `b`."""
+    return where(b > a, b, a)
+
+
+def largest_of(x: Value, mask: Value) -> Value:
+    return fold_lanes(where(mask & (x == x), absolute(x), 0), larger)
+
+
+class JoinSearch:
+    def __init__(self, tables: Value, progress: Value) -> None:
+        self.tables, self.progress, self.element = tables, progress, tables.element.pointee
+        self.lanes, self.bits = register_lanes(self.element), staged(0, self.element).bits
+        self.blocks, self.last, self.entries, self.sense = map(
+            self.get, (STRETCH_BLOCKS, LAST_LANE, STATE_ENTRIES, SENSE)
+        )
+        lane = Ramp(0, self.lanes).indices()
+        self.rank = where(self.sense < 0, self.last - lane, lane)
+        #: The stretches that follow another, and those that also lead to one. Those are all whole.
+        self.follows = (self.rank > 0) & (self.rank <= self.last)
+        self.is_inner = self.follows & (self.rank < self.last)
+        #: So large a probe leaves no trace of the inputs' rounding in a slope, and dividing by it is exact.
+        self.size_of_probe = 2.0 ** (EXPONENT_BIAS[self.bits] // 2)
+        self.is_constant = self.get(MATRIX_KIND) == KINDS_OF_MATRIX["constant"]
+        #: With one matrix for all the stretches, each lane probes another column.
+        self.columns_at_once = where(self.is_constant, more(self.last - 1, 1), 1)
+
+    def get(self, field: int) -> Value:
+        return load(self.progress, field)
+
+    def read(self, table: Any, entry: Value, shift: Any = 0) -> Value:
+        return load(self.tables, Ramp((table * self.entries + entry) * self.lanes + shift, self.lanes))
+
+    def write(self, table: Any, entry: Value, vector: Any) -> None:
+        store(self.tables, Ramp((table * self.entries + entry) * self.lanes, self.lanes), vector)
+
+    def end_before(self, entry: Value) -> Value:
+        """In each lane, that of the stretch before."""
+        return self.read(ENDS, entry, -self.sense)
+
+    def each_entry(self) -> Iterator[Value]:
+        return loop(0, self.entries)
+
+    def run_next(self, run: Any, blocks: Any = None) -> None:
+        store(self.progress, LATEST_RUN, run)
+        store(self.progress, BLOCKS_TO_RUN, self.blocks if blocks is None else blocks)
+
+    def start_from(self, table: int) -> None:
+        for entry in self.each_entry():
+            self.write(STARTS, entry, self.read(table, entry))
+
+    def follow_on(self, moved: Value) -> None:
+        for entry in self.each_entry():
+            self.write(STARTS, entry, where(moved, self.end_before(entry), self.read(STARTS, entry)))
+
+    def start(self) -> None:
+        for entry in self.each_entry():
+            self.write(FIRST_STATES, entry, self.read(ENDS, entry).lane(0))
+        self.start_from(FIRST_STATES)
+        self.run_next(where(self.last > 0, FIRST_TRIAL, REAL_RUN), 1)
+
+    def try_again(self) -> None:
+        self.start_from(ENDS)
+        self.run_next(SECOND_TRIAL, self.get(BLOCKS_TO_RUN))
+
+    def choose_route(self) -> None:
+        """The trials ran the same steps from two starts, so their ends show what those leave of a difference."""
+        left, is_whole = Variable(staged(0, self.element)), Ramp(0, self.lanes).indices() < self.last
+        rounding = 2.0 ** -FRACTION_BITS[self.bits]
+        for entry in self.each_entry():
+            first, second, third = (self.read(table, entry) for table in (FIRST_STATES, STARTS, ENDS))
+            before = largest_of(second - first, is_whole) + math.sqrt(rounding) * largest_of(second, is_whole)
+            left.value = larger(left.value, largest_of(third - second, is_whole) / before)
+        tried = self.get(BLOCKS_TO_RUN)
+        needed = tried.to(self.element) * math.log(rounding * 2.0**-SPARE_BITS) / log(left.value)
+        forgets = (left.value < 1) & (needed < self.blocks.to(self.element))
+        passes = 1 + parts_of(self.entries, self.columns_at_once)
+        is_probed = (
+            (self.get(MATRIX_KIND) != 0) & (self.entries <= MOST_PROBED_ENTRIES) & (passes < self.last) & ~forgets
+        )
+        for entry in self.each_entry():
+            self.write(STARTS, entry, where(is_probed & self.follows, 0, self.read(FIRST_STATES, entry)))
+        blocks = where(forgets, where(forgets, needed, 0).to(INT64) + 1, self.blocks)
+        self.run_next(where(forgets, WARM_UP, where(is_probed, ZERO_START, NEW_ROUND)), blocks)
+        # A difference may grow for a while before it fades.
+        with when((4 * blocks > self.blocks) & (tried * TRIAL_GROWTH * TRIALS_IN_STRETCH <= self.blocks)):
+            self.start_from(FIRST_STATES)
+            self.run_next(FIRST_TRIAL, tried * TRIAL_GROWTH)
+
+    def after_warm_up(self) -> None:
+        self.follow_on(self.follows)
+        self.run_next(REAL_RUN)
+
+    def probe(self) -> None:
+        """The first stretch has run from its true start, and the others from zero."""
+        for entry in self.each_entry():
+            self.write(ENDS_FROM_ZERO, entry, self.read(ENDS, entry))
+        self._start_probes()
+
+    def _probed_columns(self) -> Value:
+        return self.get(PROBES_MADE) + where(self.is_constant, self.rank - 1, 0)
+
+    def _start_probes(self) -> None:
+        for entry in self.each_entry():
+            self.write(STARTS, entry, (self._probed_columns() == entry).to(self.element) * self.size_of_probe)
+        self.run_next(PROBE)
+
+    def after_probe(self) -> None:
+        first = self.get(PROBES_MADE)
+        for column in loop(first, stop := fewer(first + self.columns_at_once, self.entries)):
+            is_probed = self.is_inner & (self._probed_columns() == column)
+            for entry in self.each_entry():
+                slope = probed_slope(self.read(ENDS, entry), self.read(ENDS_FROM_ZERO, entry), self.size_of_probe)
+                slope = where(is_probed, slope, 0)
+                shared = where(self.is_inner, fold_lanes(slope, operator.add), 0)
+                self.write(PROBED_COLUMNS + column, entry, where(self.is_constant, shared, slope))
+        store(self.progress, PROBES_MADE, stop)
+        with when(stop < self.entries):
+            self._start_probes()
+        with when(stop == self.entries):
+            self._chain()
+
+    def _chain(self) -> None:
+        self.start_from(FIRST_STATES)
+        for _ in loop(0, self.last):
+            for entry in self.each_entry():
+                end = Variable(self.read(ENDS_FROM_ZERO, entry))
+                for column in self.each_entry():
+                    slope, start = self.read(PROBED_COLUMNS + column, entry), self.read(STARTS, column)
+                    # A matrix may overflow where the state is 0, and one state where another does not read it.
+                    end.value = where((slope == 0) | (start == 0), end.value, with_column(end.value, slope, start))
+                self.write(ENDS, entry, end.value)
+            self.follow_on(self.follows)
+        store(self.progress, IS_CHAINED, 1)
+        self.run_next(REAL_RUN)
+
+    def _mend(self, known: int) -> Value:
+        """Restarts the stretches that do not meet the one before, past the rank in this field. Gives the first."""
+        grown = sqrt(self.blocks.to(self.element) * (LANE_POINTS_IN_BLOCK // self.lanes)) / 2
+        roundings = ROUNDINGS_AT_A_JOIN * where(self.get(IS_CHAINED) != 0, grown, 1) * 2.0 ** -FRACTION_BITS[self.bits]
+        apart = Variable(staged(0, BOOL, self.lanes))
+        for entry in self.each_entry():
+            start, end = self.read(STARTS, entry), self.end_before(entry)
+            scale, own = largest_of(end, self.follows), MOST_CANCELLATION * absolute(end)
+            allowed = roundings * where(own < scale, own, scale)
+            is_close = (absolute(start - end) <= allowed) & (allowed < math.inf)
+            apart.value |= ~(is_close | (start == end) | ((start != start) & (end != end)))
+        moved = apart.value & self.follows & (self.rank > self.get(known))
+        self.follow_on(moved)
+        first = fold_lanes(where(moved, self.rank, self.lanes), fewer)
+        with when(any_lane(moved)):
+            store(self.progress, known, first)
+            store(self.progress, SETTLED_RANK, first)
+        return first
+
+    def after_round(self) -> None:
+        self.run_next(where(self._mend(SETTLED_RANK) >= self.last, REAL_RUN, NEW_ROUND))
+
+    def after_real_run(self) -> None:
+        first = self._mend(ACCEPTED_RANK)
+        self.run_next(where(first > self.last, ALL_MET, where(first == self.last, REAL_RUN, NEW_ROUND)))
+        with when(first > self.last):
+            for entry in self.each_entry():
+                self.write(STARTS, entry, self.read(ENDS, entry).lane(where(self.sense < 0, 0, self.last)))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The layout for a long series of a small model: each lane runs one stretch of its steps.
+
+#: The slots of a state, which has a lane for each stretch, and of what a rehearsed step keeps only for itself.
+STRETCH, SCRATCH = "stretch", "scratch"
+
+
+class StretchBuffer(Buffer):
+    kernel: StretchKernel
+
+    def __setitem__(self, key: Any, number: Any) -> None:
+        if self.kernel.scratch is not None and self.lifetime in (BLOCK, TAPE):
+            # With one address for all the steps, the store leaves the loop.
+            self.slot = SCRATCH
+            self.kernel.scratch.append(self)
+        super().__setitem__(key, number)
+
+
+class StretchSpan(LaneSpan):
+    """A block of every stretch. A lane's `steps` are where its stretch stops."""
+
+    kernel: StretchKernel
+    is_rehearsal = is_over = False
+
+    def point_at(self, step: Any, row: Any = 0) -> Point:
+        origin, place = self.origin, Ramp(step * self.kernel.lanes, self.kernel.lanes)
+        running = origin.steps - origin.step > step
+        slots = {**origin.slots, BLOCK: place, TAPE: place}
+        return origin._replace(slots=slots, step=origin.step + step, mask=running, running=running)
+
+    def ends_within(self) -> Value:
+        return any_lane(self.origin.mask & (self.origin.steps - self.origin.step < self.steps))
+
+    def points(self) -> Iterator[Point]:
+        return iter(()) if self.is_over else super().points()
+
+    def each_step(self) -> Iterator[LaneSpan]:
+        self.kernel.scratch, self.kernel.in_scalar_scan = [] if self.is_rehearsal else None, True
+        for turn in loop(0, self.steps):
+            yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
+        for buffer in self.kernel.scratch or ():
+            buffer.slot = buffer.lifetime
+        self.kernel.scratch, self.kernel.in_scalar_scan, self.is_over = None, False, self.is_rehearsal
+
+    def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
+        kernel, steps = self.kernel, self.origin.steps_on[clock.name]
+        length, lanes = clock.blocks * kernel.block_steps, Ramp(0, kernel.lanes)
+        first = (lanes * length).indices()
+        step, stop = first + number * kernel.block_steps, fewer(first + length, steps)
+        origin = self.origin._replace(
+            slots={ROW: 0, POINT: lanes, STRETCH: lanes, SCRATCH: lanes},
+            step=step,
+            steps=stop,
+            tape=number,
+            lanes=kernel.lanes,
+            mask=step < stop,
+        )
+        return StretchSpan(kernel, origin, staged(kernel.block_steps, INT64), backward)
+
+
+class StretchKernel(LaneKernel):
+    """Outside a sweep a row is scalar code, and its states are those of the first lane."""
+
+    has_stretches, span_type = True, StretchSpan
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.row_lanes, self.across_rows = self.lanes, True
+        self.states: list[Buffer] = []
+        #: During a rehearsed scan, the buffers that it has written.
+        self.scratch: list[Buffer] | None = None
+
+    def reserve(self, lifetime: str, shape: tuple[Any, ...], element: ir.Type, joined: bool = False) -> Buffer:
+        plain = super().reserve(lifetime, shape, element, joined)
+        self.buffers[-1] = buffer = StretchBuffer(plain.lifetime, shape, element, joined)
+        buffer.kernel = self
+        return buffer
+
+    def state(self, *shape: Any, integer: bool = False, clock: str = "") -> Buffer:
+        self.states.append(state := super().state(*shape, integer=integer, clock=clock))
+        state.slot = STRETCH
+        return state
+
+    def plan_blocks(self) -> None:
+        super().plan_blocks()
+        self.group_rows, self.joins = 1, Joins(self, self.states)
+        sums = dict.fromkeys(own for total in self.accumulators for own in (total.long, total.short))
+        #: Each sum as it was before a sweep, for when a run is not accepted.
+        self.before = {own: self.reserve(POINT, own.shape, own.element) for own in sums}
+
+    def blocks_for(self, steps: Any) -> Any:
+        """Those of one stretch. Stretches that lie a power of two apart would compete for a few sets of the cache."""
+        blocks = parts_of(steps, self.block_steps * self.lanes)
+        return blocks + ((blocks % 16 == 0) & (blocks > 0)).to(INT64)
+
+    def pitch(self, buffer: Buffer) -> int:
+        return 1 if buffer.slot == ROW else super().pitch(buffer)
+
+    def allocate(self) -> Point:
+        call = super().allocate()
+        # A state that this call has no use for is compared all the same.
+        for state in self.states:
+            for run in state.runs(self.lanes):
+                store(state.pointer, run, 0)
+        return call
+
+    def origin_at(self, start: Any) -> Point:
+        example, sample, steps = self.locate(self.first + start)
+        return Point({POINT: 0, ROW: 0, STRETCH: 0}, example, sample, steps_on=steps)
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        if not states:
+            self.run_blocks(group, clock, body, states, **how)
+            return
+
+        def rehearse(block: StretchSpan) -> None:
+            block.is_rehearsal = True
+            body(block)
+
+        self._copy_sums(saving=True)
+        last = more(group.longest[clock.name] - 1, 0) // more(clock.blocks * self.block_steps, 1)
+        self.joins.begin(states, clock.blocks, last, how["backward"], affine)
+        for _ in repeat(self.joins.has_next_run):
+            self.joins.move(states, is_start=True)
+            with when(is_real := self.joins.is_real()):
+                self._copy_sums(saving=False)
+                self.run_blocks(group, clock, body, states, **how)
+            with when(~is_real), self._rehearsing():
+                self.run_blocks(group, clock, rehearse, (), **how, first_turn=clock.blocks - self.joins.blocks_to_run())
+            self.joins.move(states, is_start=False)
+        self.joins.move(states, is_start=True)
+
+    @contextlib.contextmanager
+    def _rehearsing(self) -> Iterator[None]:
+        self.replaying = True
+        yield
+        self.replaying = False
+
+    def _copy_sums(self, saving: bool) -> None:
+        for own, saved in self.before.items():
+            source, destination = (own, saved) if saving else (saved, own)
+            for run in own.runs(self.lanes):
+                store(destination.pointer, run, load(source.pointer, run))
+
+    def after(self, span: LaneSpan) -> None:
+        if not self.replaying:
+            super().after(span)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6658,7 +7516,7 @@ NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any], sampler: str = ORDINARY) -> None:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
@@ -6677,23 +7535,27 @@ class Launch:
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
             phase=plan.phase,
+            unsampled=(),
         )
         self.inputs = [
             *entry_point.inputs,
             *(("call:order", "lengths") if ragged else ()),
             *(["call:window"] if self.is_sampled else []),
         ]
+        #: The inputs that are the same in every call, and what stands in the place of their strides.
+        self.tables, strides = dict[str, np.ndarray](), plan.strides
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         if plan.phase:
             self.keys.append("call:tape")
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
-                *plan.strides.get(key, (0, 0)),
+                *strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
             settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
+        settings += [n for key in self.variant.arranged for n in (*strides.get(f"dimension:{key}", (0, 0)), 0)]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
@@ -7212,7 +8074,7 @@ class FlatCall:
             if key.startswith("check:row_index")
         ]
         for run in rehearsal.runs:
-            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            launch = Launch(run.plan, run.order is not None, interface.engine.compiled)
             checks = plan.checks if run is rehearsal.runs[-1] else of_rows
             sums = self.script.add_run(launch, run, params, checks)["call:sums"]
         self.script.add(copy_bytes, loss, sums, size)
@@ -7495,7 +8357,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 
 class NumbaEngine:
-    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
     objective_kernel = ObjectiveKernel
 
@@ -7507,25 +8369,28 @@ class NumbaEngine:
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
         equations = plan.entry_point.kernels[text]
-        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
+        layout = self.layouts.get(variant.across) or self.layouts[text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            with_sums = [*keys, *plan.entry_point.sums]
+            with_sums = [*keys, *plan.entry_point.sums, *(f"dimension:{key}" for key in variant.arranged)]
             equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.sampler == SOBOL:
+                dtypes[keys.index("call:sobol")] = "int32"
             if variant.phase:
                 dtypes[keys.index("call:tape")] = "uint8"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
-    def launch(self, plan: Plan, ragged: bool) -> Launch:
-        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+    def launch(self, plan: Plan, ragged: bool, sampler: str = ORDINARY) -> Launch:
+        key = ragged if sampler == ORDINARY else (ragged, sampler)
+        return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, not plan.is_whole).is_worth_a_tape()
@@ -7611,7 +8476,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="163",
-            costs={"lanes": "163"},
+            costs={"lanes": "163", "stretches": "163"},
             footprint="33",
             weights=("0", "0"),
             kernels={
@@ -7639,7 +8504,7 @@ DESCRIPTION = Description(
             },
             added=("grad:y", "grad:a", "grad:P", "grad:started"),
             work="404",
-            costs={"lanes": "402"},
+            costs={"lanes": "402", "stretches": "402"},
             footprint="102",
             weights=("0", "0"),
             kernels={
@@ -7669,7 +8534,7 @@ DESCRIPTION = Description(
             },
             added=("grad:r", "grad:q", "grad:y", "grad:a", "grad:P", "grad:started"),
             work="410",
-            costs={"lanes": "410"},
+            costs={"lanes": "410", "stretches": "410"},
             footprint="106",
             weights=("0", "0"),
             kernels={
@@ -7693,7 +8558,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="365",
-            costs={"lanes": "365"},
+            costs={"lanes": "365", "stretches": "365"},
             footprint="89",
             weights=("0", "0"),
             kernels={
@@ -7720,7 +8585,7 @@ DESCRIPTION = Description(
             },
             added=("grad:y", "grad:a", "grad:P", "grad:started"),
             work="408",
-            costs={"lanes": "408"},
+            costs={"lanes": "408", "stretches": "408"},
             footprint="104",
             weights=("0", "0"),
             has_phases=True,
@@ -7744,7 +8609,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="703",
-            costs={"lanes": "703", "directions": "703"},
+            costs={"lanes": "703", "directions": "703", "stretches": "703"},
             footprint="215",
             weights=("0", "0"),
             kernels={
@@ -7772,7 +8637,7 @@ DESCRIPTION = Description(
             },
             added=("score:loss", "tangent:a", "tangent:P", "tangent:started", "tangent:level"),
             work="248",
-            costs={"lanes": "248", "directions": "248"},
+            costs={"lanes": "248", "directions": "248", "stretches": "248"},
             footprint="62",
             weights=("0", "0"),
             kernels={
@@ -7804,7 +8669,7 @@ DESCRIPTION = Description(
             },
             added=("score:loss", "tangent:a", "tangent:P", "tangent:started", "tangent:level"),
             work="257",
-            costs={"lanes": "257"},
+            costs={"lanes": "257", "stretches": "257"},
             footprint="69",
             weights=("0", "0"),
             kernels={
@@ -7836,7 +8701,7 @@ DESCRIPTION = Description(
             },
             added=("grad:y", "grad:a", "grad:P", "grad:started"),
             work="712",
-            costs={"lanes": "712"},
+            costs={"lanes": "712", "stretches": "712"},
             footprint="222",
             weights=("0", "0"),
             kernels={
@@ -7846,9 +8711,9 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="709c77212963c29d",
-    fingerprint="6cdf77eece546c4e",
+    fingerprint="6a796911d1f7ded1",
 )
 INTERFACE = Interface(
     DESCRIPTION,
-    NumbaEngine(DESCRIPTION, lanes=LaneKernel, directions=DirectionKernel),
+    NumbaEngine(DESCRIPTION, lanes=LaneKernel, stretches=StretchKernel, directions=DirectionKernel),
 )

@@ -20,6 +20,7 @@ by all examples. Every function but `init` also takes these options:
     duration=  the time that the steps span
     samples=   the draws for each example; the loss is their mean
     seed=      fixes the draws
+    sampler=   "random" (the default), "sobol" or "antithetic"
     noise=     a dict of the noise to use, with the axes (batch, sample, time, *shape)
 
 With `stderr=True`, `result.stderr` holds the standard errors of the loss and the gradients. In the equations,
@@ -69,8 +70,10 @@ It rests on:
     derivative-multiply: proved
     derivative-negative: proved
     derivative-power: proved
+    derivative-scale: proved
     derivative-sqrt: proved
     derivative-subtract: proved
+    derivative-where: proved
     estimator-reparam: proved
     expansion-arithmetic: proved
     expansion-matmul: proved
@@ -78,6 +81,7 @@ It rests on:
     expansion-power: proved
     expansion-scale: proved
     expansion-views: proved
+    hessian-smooth: proved
     law-std: proved
     scheme-euler: proved
 """
@@ -115,7 +119,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future, wait
 from fractions import Fraction
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
+from statistics import NormalDist
 from time import monotonic
 from types import FunctionType
 from typing import Any, NamedTuple, TextIO
@@ -134,7 +140,7 @@ def init(seed=None, **sizes):
 
 def forward(params, *, stderr=False, **inputs):
     """A Result with `loss`, `outputs` and `state`. `loss` is None if inputs that only it needs are left out."""
-    return INTERFACE.forward(params, inputs, stderr)
+    return INTERFACE.for_times(inputs).forward(params, inputs, stderr)
 
 
 def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
@@ -143,12 +149,12 @@ def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
     `wrt` names parameters (by default all), real inputs or states. With `per_example`, the gradients of parameters
     keep a batch axis and leave the penalty out.
     """
-    return INTERFACE.gradient(params, inputs, wrt, per_example, stderr)
+    return INTERFACE.for_times(inputs).gradient(params, inputs, wrt, per_example, stderr)
 
 
 def vjp(params, *, wrt=None, **inputs):
     """What `forward` gives, and a function from a dict of cotangents, for outputs and "loss", to a dict of gradients."""
-    return INTERFACE.vjp(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).vjp(params, inputs, wrt)
 
 
 def jacobian(params, of, *, wrt=None, **inputs):
@@ -156,17 +162,23 @@ def jacobian(params, of, *, wrt=None, **inputs):
 
     `of="loss"` gives the scores: the gradient of each example's and each step's own term, without the penalty.
     """
-    return INTERFACE.jacobian(params, inputs, of, wrt)
+    return INTERFACE.for_times(inputs).jacobian(params, inputs, of, wrt)
 
 
-def hessian(params, *, wrt=None, **inputs):
-    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared."""
-    return INTERFACE.hessian(params, inputs, wrt)
+def hessian(params, *, wrt=None, stderr=False, **inputs):
+    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared.
+
+    With `stderr`, a pair: that matrix, and the standard errors that sampling gives its entries.
+    """
+    return INTERFACE.for_times(inputs).hessian(params, inputs, wrt, stderr)
 
 
-def hvp(params, vector, *, wrt=None, **inputs):
-    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`."""
-    return INTERFACE.hvp(params, vector, inputs, wrt)
+def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
+    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`.
+
+    With `stderr`, a pair: that dict, and one of its standard errors.
+    """
+    return INTERFACE.for_times(inputs).hvp(params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -177,7 +189,7 @@ def objective(params, *, wrt=None, **inputs):
     x holds the parameters `wrt` (by default all), in the order declared. `f` also has `hessian(x)`, `hvp(x, vector)`,
     `output(x, name)` and `jacobian(x, of)`.
     """
-    return INTERFACE.objective(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).objective(params, inputs, wrt)
 
 
 # ======================================================================================================================
@@ -532,21 +544,22 @@ def gradient_wide(kernel):
                     t30.add(-t20[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_w_next], backward=True, recalls=True)
-        for p in group.points():
-            with kernel.wanted("grad:X"):
-                for i in kernel.each(N):
+        with kernel.wanted("grad:X", "grad:y", "grad:w"):
+            for p in group.points():
+                with kernel.wanted("grad:X"):
+                    for i in kernel.each(N):
+                        for j in kernel.along(D):
+                            t31 = t28[p, i, j]
+                            t32 = t29[p, i, j]
+                            grad_X.contribute(t31 + t32 + t14[p, i] * final_w_2[p, j], p, i, j)
+                with kernel.wanted("grad:y"):
+                    for j in kernel.along(N):
+                        t33 = t30[p, j]
+                        grad_y.contribute(t33 - t14[p, j], p, j)
+                with kernel.wanted("grad:w"):
                     for j in kernel.along(D):
-                        t31 = t28[p, i, j]
-                        t32 = t29[p, i, j]
-                        grad_X.contribute(t31 + t32 + t14[p, i] * final_w_2[p, j], p, i, j)
-            with kernel.wanted("grad:y"):
-                for j in kernel.along(N):
-                    t33 = t30[p, j]
-                    grad_y.contribute(t33 - t14[p, j], p, j)
-            with kernel.wanted("grad:w"):
-                for j in kernel.along(D):
-                    final_d_w_next = d_w_next[p, j]
-                    grad_w.contribute(final_d_w_next, p, j)
+                        final_d_w_next = d_w_next[p, j]
+                        grad_w.contribute(final_d_w_next, p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -901,45 +914,47 @@ def per_example_wide(kernel):
         def backward_sweep(block):
             draw_normals(kernel, block, dW_noise_2, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
-                for p in step.points():
-                    with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
-                        for j in kernel.along(D):
-                            t18[p, j] = -(d_w_next[p, j] * step_dt[p])
-                            d_w_next_was[p, j] = d_w_next[p, j]
-                        for i in kernel.each(N):
-                            t19_so_far = kernel.running(p, "sum")
+                with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
+                    for p in step.points():
+                        with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
                             for j in kernel.along(D):
-                                t19_so_far.add(X[p, i, j] * t18[p, j], j)
-                            t19[p, i] = t19_so_far.value
+                                t18[p, j] = -(d_w_next[p, j] * step_dt[p])
+                                d_w_next_was[p, j] = d_w_next[p, j]
+                            for i in kernel.each(N):
+                                t19_so_far = kernel.running(p, "sum")
+                                for j in kernel.along(D):
+                                    t19_so_far.add(X[p, i, j] * t18[p, j], j)
+                                t19[p, i] = t19_so_far.value
+                            for j in kernel.along(N):
+                                t20[p, j] = t19[p, j] * t3[p] * 2.0
+                            for i in kernel.along(D):
+                                t21_so_far = kernel.running(p, "sum")
+                                for j in kernel.each(N):
+                                    t21_so_far.add(X[p, j, i] * t20[p, j], j)
+                                t21[p, i] = t21_so_far.value
+                            for j in kernel.along(D):
+                                d_w_new = d_w_next[p, j] + t21[p, j] + t18[p, j] * t6[p] * 2.0
+                                d_w_next[p, j] = d_w_new
+            with kernel.wanted("grad:variance", "grad:prior", "grad:temperature"):
+                for p in block.points():
+                    with kernel.wanted("grad:variance"):
+                        t22_so_far = kernel.running(p, "sum")
                         for j in kernel.along(N):
-                            t20[p, j] = t19[p, j] * t3[p] * 2.0
-                        for i in kernel.along(D):
-                            t21_so_far = kernel.running(p, "sum")
-                            for j in kernel.each(N):
-                                t21_so_far.add(X[p, j, i] * t20[p, j], j)
-                            t21[p, i] = t21_so_far.value
+                            t22_so_far.add(t19[p, j] * t2[p, j], j)
+                        t22[p] = t22_so_far.value
+                        t23.add(t22[p], p)
+                    with kernel.wanted("grad:prior"):
+                        t24_so_far = kernel.running(p, "sum")
                         for j in kernel.along(D):
-                            d_w_new = d_w_next[p, j] + t21[p, j] + t18[p, j] * t6[p] * 2.0
-                            d_w_next[p, j] = d_w_new
-            for p in block.points():
-                with kernel.wanted("grad:variance"):
-                    t22_so_far = kernel.running(p, "sum")
-                    for j in kernel.along(N):
-                        t22_so_far.add(t19[p, j] * t2[p, j], j)
-                    t22[p] = t22_so_far.value
-                    t23.add(t22[p], p)
-                with kernel.wanted("grad:prior"):
-                    t24_so_far = kernel.running(p, "sum")
-                    for j in kernel.along(D):
-                        t24_so_far.add(t18[p, j] * (2.0 * w_was[p, j]), j)
-                    t24[p] = t24_so_far.value
-                    t25.add(t24[p], p)
-                with kernel.wanted("grad:temperature"):
-                    t26_so_far = kernel.running(p, "sum")
-                    for j in kernel.along(D):
-                        t26_so_far.add(d_w_next_was[p, j] * dW_noise_2[p, j], j)
-                    t26[p] = t26_so_far.value
-                    t27.add(t26[p], p)
+                            t24_so_far.add(t18[p, j] * (2.0 * w_was[p, j]), j)
+                        t24[p] = t24_so_far.value
+                        t25.add(t24[p], p)
+                    with kernel.wanted("grad:temperature"):
+                        t26_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t26_so_far.add(d_w_next_was[p, j] * dW_noise_2[p, j], j)
+                        t26[p] = t26_so_far.value
+                        t27.add(t26[p], p)
             with kernel.wanted("grad:X"):
                 t28.add(block, t4, t18)
                 t29.add(block, t20, w_was)
@@ -948,30 +963,31 @@ def per_example_wide(kernel):
                     t30.add(-t20[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_w_next], backward=True, recalls=True)
-        for p in group.points():
-            with kernel.wanted("grad:variance"):
-                t31 = t23[p]
-                grad_variance.contribute(t31 * t32[p] * 2.0, p)
-            with kernel.wanted("grad:prior"):
-                t33 = t25[p]
-                grad_prior.contribute(t33 * t34[p] * 2.0, p)
-            with kernel.wanted("grad:temperature"):
-                t35 = t27[p]
-                grad_temperature.contribute(t35 * sqrt_step_dt[p] * t36[p] * 2.0, p)
-            with kernel.wanted("grad:X"):
-                for i in kernel.each(N):
+        with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
+            for p in group.points():
+                with kernel.wanted("grad:variance"):
+                    t31 = t23[p]
+                    grad_variance.contribute(t31 * t32[p] * 2.0, p)
+                with kernel.wanted("grad:prior"):
+                    t33 = t25[p]
+                    grad_prior.contribute(t33 * t34[p] * 2.0, p)
+                with kernel.wanted("grad:temperature"):
+                    t35 = t27[p]
+                    grad_temperature.contribute(t35 * sqrt_step_dt[p] * t36[p] * 2.0, p)
+                with kernel.wanted("grad:X"):
+                    for i in kernel.each(N):
+                        for j in kernel.along(D):
+                            t37 = t28[p, i, j]
+                            t38 = t29[p, i, j]
+                            grad_X.contribute(t37 + t38 + t16[p, i] * final_w_2[p, j], p, i, j)
+                with kernel.wanted("grad:y"):
+                    for j in kernel.along(N):
+                        t39 = t30[p, j]
+                        grad_y.contribute(t39 - t16[p, j], p, j)
+                with kernel.wanted("grad:w"):
                     for j in kernel.along(D):
-                        t37 = t28[p, i, j]
-                        t38 = t29[p, i, j]
-                        grad_X.contribute(t37 + t38 + t16[p, i] * final_w_2[p, j], p, i, j)
-            with kernel.wanted("grad:y"):
-                for j in kernel.along(N):
-                    t39 = t30[p, j]
-                    grad_y.contribute(t39 - t16[p, j], p, j)
-            with kernel.wanted("grad:w"):
-                for j in kernel.along(D):
-                    final_d_w_next = d_w_next[p, j]
-                    grad_w.contribute(final_d_w_next, p, j)
+                        final_d_w_next = d_w_next[p, j]
+                        grad_w.contribute(final_d_w_next, p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -1261,7 +1277,12 @@ def tangent_wide(kernel):
     t30 = kernel.buffer(POINT, N)
     t31 = kernel.buffer(POINT, N)
     t32 = kernel.buffer(POINT, N)
+    loss = kernel.buffer(ROW)
+    t36 = kernel.buffer(ROW)
     t39 = kernel.buffer(SHARED)
+    t37 = kernel.buffer(ROW)
+    t38 = kernel.buffer(ROW)
+    t28 = kernel.buffer(ROW)
     loss_sum = kernel.accumulator(SHARED)
     by_variance_loss_sum = kernel.accumulator(SHARED)
     by_prior_loss_sum = kernel.accumulator(SHARED)
@@ -1361,7 +1382,7 @@ def tangent_wide(kernel):
                 final_by_prior_w[p, j] = by_prior_w[p, j]
                 final_by_temperature_w[p, j] = by_temperature_w[p, j]
                 t28_so_far.add(final_w_2_, j)
-            t28 = t28_so_far.value
+            t28[p] = t28_so_far.value
             for i in kernel.each(N):
                 t29_so_far = kernel.running(p, "sum")
                 t30_so_far = kernel.running(p, "sum")
@@ -1388,19 +1409,20 @@ def tangent_wide(kernel):
                 t37_so_far.add(t31[p, j] * t35, j)
                 t38_so_far.add(where(t32[p, j] == 0.0, 0.0, t32[p, j] * t35), j)
             t34 = t34_so_far.value
-            t36 = t36_so_far.value
-            t37 = t37_so_far.value
-            t38 = t38_so_far.value
-            loss = t34 / real(N)
-            loss_sum.add(loss, p)
-            by_variance_loss_sum.add(t36 * t39[p], p)
-            by_prior_loss_sum.add(t37 * t39[p], p)
-            by_temperature_loss_sum.add(t38 * t39[p], p)
-            t40.add(where(isnan(t28 - t28), 1.0, real(0.0)), p)
-            t41.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t36[p] = t36_so_far.value
+            t37[p] = t37_so_far.value
+            t38[p] = t38_so_far.value
+            loss[p] = t34 / real(N)
             with kernel.wanted("final:w"):
                 for j in kernel.along(D):
                     final_w[p, j] = final_w_2[p, j]
+        for p in group.abreast():
+            loss_sum.add(loss[p], p)
+            by_variance_loss_sum.add(t36[p] * t39[p], p)
+            by_prior_loss_sum.add(t37[p] * t39[p], p)
+            by_temperature_loss_sum.add(t38[p] * t39[p], p)
+            t40.add(where(isnan(t28[p] - t28[p]), 1.0, real(0.0)), p)
+            t41.add(where(isnan(loss[p] - loss[p]), 1.0, real(0.0)), p)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
@@ -1606,6 +1628,969 @@ def tangent_lanes(kernel):
     grad_temperature[p] = by_temperature_loss_sum[p]
     check_path0[p] = t41[p]
     check_loss[p] = t42[p]
+
+
+def sampled_hvp_wide(kernel):
+    N, D = kernel.sizes
+    real = kernel.real
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    prior = kernel.argument("prior", PER_CALL)
+    direction_prior = kernel.argument("direction:prior", PER_CALL)
+    variance = kernel.argument("variance", PER_CALL)
+    direction_variance = kernel.argument("direction:variance", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    direction_temperature = kernel.argument("direction:temperature", PER_CALL)
+    X = kernel.argument("X", PER_ROW, N, D)
+    start_w = kernel.argument("start:w", PER_ROW, D)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, D)
+    y = kernel.argument("y", PER_ROW, N)
+    grad_variance = kernel.summand("grad:variance")
+    grad_prior = kernel.summand("grad:prior")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0_of_hvp = kernel.summand("check:path0_of_hvp")
+    check_root0_of_hvp = kernel.summand("check:root0_of_hvp")
+    check_loss_of_hvp = kernel.summand("check:loss_of_hvp")
+    w = kernel.state(D)
+    along_w = kernel.state(D)
+    carry_along_w = kernel.state(D)
+    d_w_next = kernel.state(D)
+    reach_along_w = kernel.state(D)
+    reach_w = kernel.state(D)
+    t8 = kernel.buffer(SHARED)
+    t5 = kernel.buffer(SHARED)
+    t138 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    t141 = kernel.buffer(SHARED)
+    t143 = kernel.buffer(SHARED)
+    t22 = kernel.buffer(SHARED)
+    t25 = kernel.buffer(SHARED)
+    t19 = kernel.buffer(SHARED)
+    t14 = kernel.buffer(SHARED)
+    t100 = kernel.buffer(SHARED)
+    t113 = kernel.buffer(SHARED)
+    t3 = kernel.buffer(POINT, N)
+    t4 = kernel.buffer(TAPE, N)
+    t6 = kernel.buffer(POINT, N)
+    t2 = kernel.buffer(TAPE, D)
+    t7 = kernel.buffer(POINT, D)
+    t9 = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(TAPE, D)
+    t10 = kernel.buffer(SHARED)
+    t13 = kernel.buffer(TAPE, D)
+    t17 = kernel.buffer(POINT, N)
+    t18 = kernel.buffer(TAPE, N)
+    t21 = kernel.buffer(TAPE, N)
+    t23 = kernel.buffer(POINT, N)
+    t16 = kernel.buffer(TAPE, D)
+    t24 = kernel.buffer(POINT, D)
+    t28 = kernel.buffer(SHARED)
+    t29 = kernel.buffer(TAPE, D)
+    t12 = kernel.buffer(BLOCK, D)
+    final_w = kernel.buffer(POINT, D)
+    final_along_w = kernel.buffer(POINT, D)
+    t33 = kernel.buffer(POINT, N)
+    t34 = kernel.buffer(POINT, N)
+    t38 = kernel.buffer(POINT, N)
+    t41 = kernel.buffer(SHARED)
+    t48 = kernel.buffer(POINT, N)
+    t50 = kernel.buffer(POINT, N)
+    t49 = kernel.buffer(POINT, N, 1)
+    t1 = kernel.buffer(ROW, N, D)
+    t51 = kernel.buffer(POINT, N, 1)
+    t54 = kernel.buffer(POINT, N, D)
+    t55 = kernel.buffer(POINT, N, D)
+    t56 = kernel.buffer(POINT, N, D)
+    t52 = kernel.buffer(POINT, N)
+    t57 = kernel.buffer(POINT, N, D)
+    t60 = kernel.buffer(POINT, D)
+    t61 = kernel.buffer(POINT, D)
+    t58 = kernel.buffer(POINT, D)
+    t59 = kernel.buffer(POINT, D)
+    t66 = kernel.buffer(BLOCK, D)
+    t67 = kernel.buffer(POINT, D)
+    t68 = kernel.buffer(BLOCK, N, D)
+    t69 = kernel.buffer(BLOCK, N)
+    t71 = kernel.buffer(POINT, N)
+    t72 = kernel.buffer(POINT, N, 1)
+    t73 = kernel.buffer(BLOCK, N, D)
+    t74 = kernel.buffer(POINT, D)
+    t78 = kernel.buffer(BLOCK, N)
+    carry_along_w_was = kernel.buffer(BLOCK, D)
+    t79 = kernel.buffer(BLOCK)
+    t80 = kernel.buffer(BLOCK)
+    t81 = kernel.buffer(BLOCK)
+    t82 = kernel.buffer(BLOCK)
+    t85 = kernel.buffer(BLOCK)
+    t94 = kernel.buffer(BLOCK, D)
+    t95 = kernel.buffer(POINT, D)
+    t97 = kernel.buffer(BLOCK, N, D)
+    t87 = kernel.buffer(BLOCK, N, D)
+    t96 = kernel.buffer(BLOCK, D)
+    t98 = kernel.buffer(BLOCK, N)
+    t103 = kernel.buffer(POINT, N)
+    t99 = kernel.buffer(BLOCK, N)
+    t105 = kernel.buffer(SHARED)
+    t104 = kernel.buffer(POINT, N, 1)
+    t107 = kernel.buffer(BLOCK, N, D)
+    t86 = kernel.buffer(BLOCK, N, D)
+    t106 = kernel.buffer(POINT, N)
+    t109 = kernel.buffer(POINT, D)
+    t110 = kernel.buffer(SHARED)
+    t108 = kernel.buffer(POINT, D)
+    reach_along_w_was = kernel.buffer(BLOCK, D)
+    d_w_next_was = kernel.buffer(BLOCK, D)
+    t116 = kernel.buffer(BLOCK)
+    t117 = kernel.buffer(BLOCK)
+    t118 = kernel.buffer(BLOCK)
+    t119 = kernel.buffer(BLOCK)
+    t121 = kernel.buffer(BLOCK, N, D)
+    t127 = kernel.buffer(SHARED)
+    t126 = kernel.buffer(POINT, N)
+    t120 = kernel.buffer(BLOCK, N, D)
+    t128 = kernel.buffer(POINT, N)
+    t129 = kernel.buffer(POINT, D)
+    t130 = kernel.buffer(SHARED)
+    reach_w_was = kernel.buffer(BLOCK, D)
+    t135 = kernel.buffer(SHARED)
+    t136 = kernel.buffer(SHARED)
+    t144 = kernel.buffer(SHARED)
+    t88 = kernel.accumulator(SHARED)
+    t90 = kernel.accumulator(SHARED)
+    t92 = kernel.accumulator(SHARED)
+    t125 = kernel.accumulator(SHARED)
+    t89 = kernel.accumulator(SHARED)
+    t122 = kernel.accumulator(SHARED)
+    t91 = kernel.accumulator(SHARED)
+    t123 = kernel.accumulator(SHARED)
+    t124 = kernel.accumulator(SHARED)
+    sum_reach_w_sum = kernel.accumulator(SHARED)
+    t32 = kernel.accumulator(SHARED)
+    t43 = kernel.accumulator(SHARED)
+    p = kernel.allocate()
+    t28[p] = where(step_dt[p] == 0.0, 1.0, real(0.0))
+    t8[p] = t8_ = 1.0 / (2.0 * prior[p])
+    t133 = rounded(t8_ * t8_)
+    t25[p] = t25_ = rounded(direction_prior[p] * 2.0 * -t133)
+    t14[p] = t14_ = where(t8_ == 0.0, 1.0, real(0.0))
+    t5[p] = t5_ = 1.0 / (2.0 * variance[p])
+    t134 = rounded(t5_ * t5_)
+    t22[p] = t22_ = rounded(direction_variance[p] * 2.0 * -t134)
+    t19[p] = t19_ = where(t5_ == 0.0, 1.0, real(0.0))
+    t135[p] = -2.0 * (t134 * t5_)
+    t136[p] = -2.0 * (t133 * t8_)
+    t137 = sqrt(2.0 * temperature[p])
+    t138[p] = t138_ = 1.0 / t137
+    t139 = rounded(direction_temperature[p] * 2.0)
+    t140 = rounded(t139 * (0.5 * t138_))
+    t141[p] = t141_ = where((t139 == 0.0) & isnan(t140 - t140), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt_step_dt_ = sqrt(step_dt[p])
+    t142 = rounded(where(t141_ != 0.0, 0.0, t140) * sqrt_step_dt_)
+    t143[p] = t143_ = where((sqrt_step_dt_ == 0.0) & isnan(t142 - t142), 1.0, real(0.0))
+    t10[p] = where(t143_ != 0.0, 0.0, t142)
+    t144[p] = sin(real(3.0))
+    t41[p] = 1.0 / real(N)
+    t9[p] = t137 * sqrt_step_dt_
+    t100[p] = t100_ = where(t22_ == 0.0, 1.0, real(0.0))
+    t113[p] = t113_ = where(t25_ == 0.0, 1.0, real(0.0))
+    t105[p] = where(t19_ != 0.0, 0.0, real(1.0))
+    t110[p] = where(t14_ != 0.0, 0.0, real(1.0))
+    t127[p] = where(t100_ != 0.0, 0.0, real(1.0))
+    t130[p] = where(t113_ != 0.0, 0.0, real(1.0))
+
+    for group in kernel.groups():
+        for p in group.points():
+            for i in kernel.each(N):
+                for j in kernel.along(D):
+                    t1[p, i, j] = where(isnan(X[p, i, j] - X[p, i, j]), 1.0, real(0.0))
+            for j in kernel.along(D):
+                w[p, j] = start_w[p, j]
+                along_w[p, j] = 0.0
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t2[p, j] = 2.0 * w[p, j]
+                    for i in kernel.each(N):
+                        t3_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t3_so_far.add(X[p, i, j] * w[p, j], j)
+                        t3[p, i] = t3_so_far.value
+                    for j in kernel.along(N):
+                        t4[p, j] = t4_ = rounded(2.0 * (t3[p, j] - y[p, j]))
+                        t6[p, j] = t5[p] * t4_
+                    for i in kernel.along(D):
+                        t7_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t7_so_far.add(X[p, j, i] * t6[p, j], j)
+                        t7[p, i] = t7_so_far.value
+                    for j in kernel.along(D):
+                        w_next_new = w[p, j] + -(t8[p] * t2[p, j] + t7[p, j]) * step_dt[p] + t9[p] * dW_noise[p, j]
+                        w[p, j] = w_next_new
+            for p, j in block.entries(D):
+                t11 = rounded(t10[p] * dW_noise[p, j])
+                t12[p, j] = where((dW_noise[p, j] == 0.0) & isnan(t11 - t11), 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t13[p, j] = t13_ = rounded(along_w[p, j] * 2.0)
+                        t15 = rounded(t13_ * t8[p])
+                        t16[p, j] = where((t14[p] != 0.0) & isnan(t15 - t15), 1.0, real(0.0))
+                    for i in kernel.each(N):
+                        t17_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t17_so_far.add(X[p, i, j] * along_w[p, j], j)
+                        t17[p, i] = t17_so_far.value
+                    for j in kernel.along(N):
+                        t18[p, j] = t18_ = rounded(t17[p, j] * 2.0)
+                        t20 = rounded(t18_ * t5[p])
+                        t21[p, j] = t21_ = where((t19[p] != 0.0) & isnan(t20 - t20), 1.0, real(0.0))
+                        t23[p, j] = t22[p] * t4[p, j] + where(t21_ != 0.0, 0.0, t20)
+                    for i in kernel.along(D):
+                        t24_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t24_so_far.add(X[p, j, i] * t23[p, j], j)
+                        t24[p, i] = t24_so_far.value
+                    for j in kernel.along(D):
+                        t26 = t25[p] * t2[p, j] + where(t16[p, j] != 0.0, 0.0, t13[p, j] * t8[p])
+                        t27 = rounded(-(t26 + t24[p, j]) * step_dt[p])
+                        t29[p, j] = t29_ = where((t28[p] != 0.0) & isnan(t27 - t27), 1.0, real(0.0))
+                        t30 = along_w[p, j] + where(t29_ != 0.0, 0.0, t27) + where(t12[p, j] != 0.0, 0.0, t10[p] * dW_noise[p, j])
+                        along_w[p, j] = t30
+
+        kernel.sweep(group, forward_sweep, [w, along_w], records=True)
+        for p in group.points():
+            t31_so_far = kernel.running(p, "sum")
+            for j in kernel.along(D):
+                final_w[p, j] = final_w_ = w[p, j]
+                t31_so_far.add(final_w_, j)
+                final_along_w[p, j] = along_w[p, j]
+            t31 = t31_so_far.value
+            t32.add(where(isnan(t31 - t31), 1.0, real(0.0)), p)
+            for i in kernel.each(N):
+                t33_so_far = kernel.running(p, "sum")
+                t34_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    t33_so_far.add(X[p, i, j] * final_w[p, j], j)
+                    t34_so_far.add(X[p, i, j] * final_along_w[p, j], j)
+                t33[p, i] = t33_so_far.value
+                t34[p, i] = t34_so_far.value
+            t36_so_far = kernel.running(p, "sum")
+            t39_so_far = kernel.running(p, "sum")
+            for j in kernel.along(N):
+                t35 = t33[p, j] - y[p, j]
+                t36_so_far.add(t35 * t35, j)
+                t37 = rounded(t34[p, j] * (2.0 * t35))
+                t38[p, j] = t38_ = where((t34[p, j] == 0.0) & isnan(t37 - t37), 1.0, real(0.0))
+                t39_so_far.add(where(t38_ != 0.0, 0.0, t37), j)
+            t36 = t36_so_far.value
+            t39 = t39_so_far.value
+            loss = t36 / real(N)
+            t40 = isnan(loss - loss)
+            t42 = where(t40, np.nan, t39 * t41[p])
+            t43.add(where(isnan(t42 - t42), 1.0, real(0.0)), p)
+            t44 = rounded(where(t40, 0.0, real(1.0)) * t41[p])
+            for j in kernel.along(N):
+                t45 = where(t38[p, j] != 0.0, 0.0, t44)
+                t46 = t45 == 0.0
+                t47 = rounded(2.0 * (t33[p, j] - y[p, j]))
+                t48[p, j] = t48_ = where(t46 | (t47 == 0.0), 0.0, t45 * t47)
+                t49[p, j, 0] = where(absolute(t48_) == 0.0, 1.0, real(0.0))
+                t50[p, j] = t50_ = rounded(where(t46 | (t34[p, j] == 0.0), 0.0, t45 * t34[p, j]) * 2.0)
+                t51[p, j, 0] = where(absolute(t50_) == 0.0, 1.0, real(0.0))
+                t52[p, j] = where(t46, 0.0, real(1.0))
+            for i in kernel.each(N):
+                for j in kernel.along(D):
+                    t53 = t1[p, i, j] != 0.0
+                    t54[p, i, j] = t54_ = where((t49[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                    t55[p, i, j] = t55_ = where((t51[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                    t56[p, i, j] = where(t54_ == 0.0, 0.0, real(1.0))
+                    t57[p, i, j] = where(t55_ == 0.0, 0.0, real(1.0))
+            for i in kernel.along(D):
+                t58_so_far = kernel.running(p, "sum")
+                t59_so_far = kernel.running(p, "sum")
+                t60_so_far = kernel.running(p, "sum")
+                t61_so_far = kernel.running(p, "sum")
+                for j in kernel.each(N):
+                    t58_so_far.add(t54[p, j, i] * t48[p, j], j)
+                    t59_so_far.add(t55[p, j, i] * t50[p, j], j)
+                    t60_so_far.add(t56[p, j, i] * t52[p, j], j)
+                    t61_so_far.add(t57[p, j, i] * t52[p, j], j)
+                t58[p, i] = t58_so_far.value
+                t59[p, i] = t59_so_far.value
+                t60[p, i] = t60_so_far.value
+                t61[p, i] = t61_so_far.value
+            for j in kernel.along(D):
+                t62 = sign(t60[p, j])
+                t63 = sign(t61[p, j])
+                carry_along_w[p, j] = t58[p, j]
+                d_w_next[p, j] = t59[p, j]
+                reach_along_w[p, j] = t62
+                reach_w[p, j] = t63
+
+        def backward_sweep(block):
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t64 = where(t29[p, j] != 0.0, 0.0, carry_along_w[p, j])
+                        t65 = where((t64 == 0.0) | (t28[p] != 0.0), 0.0, t64 * step_dt[p])
+                        t66[p, j] = t66_ = -t65
+                        t67[p, j] = where(absolute(t66_) == 0.0, 1.0, real(0.0))
+                        carry_along_w_was[p, j] = carry_along_w[p, j]
+                    for i in kernel.each(N):
+                        t69_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t68[p, i, j] = t68_ = where((t67[p, j] != 0.0) & (t1[p, i, j] != 0.0), 0.0, X[p, i, j])
+                            t69_so_far.add(t68_ * t66[p, j], j)
+                        t69[p, i] = t69_so_far.value
+                    for j in kernel.along(N):
+                        t70 = where(t21[p, j] != 0.0, 0.0, t69[p, j])
+                        t71[p, j] = t71_ = rounded(where((t70 == 0.0) | (t19[p] != 0.0), 0.0, t70 * t5[p]) * 2.0)
+                        t72[p, j, 0] = where(absolute(t71_) == 0.0, 1.0, real(0.0))
+                    for i in kernel.each(N):
+                        for j in kernel.along(D):
+                            t73[p, i, j] = where((t72[p, i, 0] != 0.0) & (t1[p, i, j] != 0.0), 0.0, X[p, i, j])
+                    for i in kernel.along(D):
+                        t74_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t74_so_far.add(t73[p, j, i] * t71[p, j], j)
+                        t74[p, i] = t74_so_far.value
+                    for j in kernel.along(D):
+                        t75 = where(t16[p, j] != 0.0, 0.0, t66[p, j])
+                        t76 = where((t75 == 0.0) | (t14[p] != 0.0), 0.0, t75 * t8[p]) * 2.0
+                        t77 = carry_along_w[p, j] + t74[p, j] + t76
+                        carry_along_w[p, j] = t77
+            for p in block.points():
+                t79_so_far = kernel.running(p, "sum")
+                t80_so_far = kernel.running(p, "sum")
+                for j in kernel.along(N):
+                    t78[p, j] = t78_ = where(t4[p, j] == 0.0, 1.0, real(0.0))
+                    t79_so_far.add(where((t69[p, j] == 0.0) | (t78_ != 0.0), 0.0, t69[p, j] * t4[p, j]), j)
+                    t70 = where(t21[p, j] != 0.0, 0.0, t69[p, j])
+                    t80_so_far.add(where((t70 == 0.0) | (t18[p, j] == 0.0), 0.0, t70 * t18[p, j]), j)
+                t79[p] = t79_so_far.value
+                t80[p] = t80_so_far.value
+                t81_so_far = kernel.running(p, "sum")
+                t82_so_far = kernel.running(p, "sum")
+                t85_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    t81_so_far.add(where((t66[p, j] == 0.0) | (t2[p, j] == 0.0), 0.0, t66[p, j] * t2[p, j]), j)
+                    t75 = where(t16[p, j] != 0.0, 0.0, t66[p, j])
+                    t82_so_far.add(where((t75 == 0.0) | (t13[p, j] == 0.0), 0.0, t75 * t13[p, j]), j)
+                    t83 = dW_noise[p, j] == 0.0
+                    t11 = rounded(t10[p] * dW_noise[p, j])
+                    t84 = where(t83 & isnan(t11 - t11), 0.0, carry_along_w_was[p, j])
+                    t85_so_far.add(where((t84 == 0.0) | t83, 0.0, t84 * dW_noise[p, j]), j)
+                t81[p] = t81_so_far.value
+                t82[p] = t82_so_far.value
+                t85[p] = t85_so_far.value
+                for i in kernel.each(N):
+                    for j in kernel.along(D):
+                        t86[p, i, j] = where(t73[p, i, j] == 0.0, 0.0, real(1.0))
+                        t87[p, i, j] = where(t68[p, i, j] == 0.0, 0.0, real(1.0))
+            for p in block.abreast():
+                t88.add(t79[p], p)
+                t89.add(t80[p], p)
+                t90.add(t81[p], p)
+                t91.add(t82[p], p)
+                t92.add(t85[p], p)
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t93 = where((d_w_next[p, j] == 0.0) | (t28[p] != 0.0), 0.0, d_w_next[p, j] * step_dt[p])
+                        t94[p, j] = t94_ = -t93
+                        t95[p, j] = where(absolute(t94_) == 0.0, 1.0, real(0.0))
+                        reach_along_w_was[p, j] = reach_along_w[p, j]
+                        d_w_next_was[p, j] = d_w_next[p, j]
+                        t96[p, j] = where(t29[p, j] != 0.0, 0.0, reach_along_w[p, j])
+                    for i in kernel.each(N):
+                        t98_so_far = kernel.running(p, "sum")
+                        t99_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t97[p, i, j] = t97_ = where((t95[p, j] != 0.0) & (t1[p, i, j] != 0.0), 0.0, X[p, i, j])
+                            t98_so_far.add(t97_ * t94[p, j], j)
+                            t99_so_far.add(t87[p, i, j] * t96[p, j], j)
+                        t98[p, i] = t98_so_far.value
+                        t99[p, i] = t99_so_far.value
+                    for j in kernel.along(N):
+                        t101 = where((t69[p, j] == 0.0) | (t100[p] != 0.0), 0.0, t69[p, j] * t22[p])
+                        t102 = where((t98[p, j] == 0.0) | (t19[p] != 0.0), 0.0, t98[p, j] * t5[p])
+                        t103[p, j] = t103_ = rounded((t101 + t102) * 2.0)
+                        t104[p, j, 0] = where(absolute(t103_) == 0.0, 1.0, real(0.0))
+                        t106[p, j] = where(t21[p, j] != 0.0, 0.0, t99[p, j]) * t105[p]
+                    for i in kernel.each(N):
+                        for j in kernel.along(D):
+                            t107[p, i, j] = where((t104[p, i, 0] != 0.0) & (t1[p, i, j] != 0.0), 0.0, X[p, i, j])
+                    for i in kernel.along(D):
+                        t108_so_far = kernel.running(p, "sum")
+                        t109_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t108_so_far.add(t107[p, j, i] * t103[p, j], j)
+                            t109_so_far.add(t86[p, j, i] * t106[p, j], j)
+                        t108[p, i] = t108_so_far.value
+                        t109[p, i] = t109_so_far.value
+                    for j in kernel.along(D):
+                        t111 = reach_along_w[p, j] + t109[p, j] + where(t16[p, j] != 0.0, 0.0, t96[p, j]) * t110[p]
+                        t112 = sign(t111)
+                        t114 = where((t66[p, j] == 0.0) | (t113[p] != 0.0), 0.0, t66[p, j] * t25[p])
+                        t115 = where((t94[p, j] == 0.0) | (t14[p] != 0.0), 0.0, t94[p, j] * t8[p])
+                        d_w_new = d_w_next[p, j] + t108[p, j] + (t114 + t115) * 2.0
+                        d_w_next[p, j] = d_w_new
+                        reach_along_w[p, j] = t112
+            for p in block.points():
+                t116_so_far = kernel.running(p, "sum")
+                for j in kernel.along(N):
+                    t116_so_far.add(where((t98[p, j] == 0.0) | (t78[p, j] != 0.0), 0.0, t98[p, j] * t4[p, j]), j)
+                t116[p] = t116_so_far.value
+                t117_so_far = kernel.running(p, "sum")
+                t118_so_far = kernel.running(p, "sum")
+                t119_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    t117_so_far.add(where((t94[p, j] == 0.0) | (t2[p, j] == 0.0), 0.0, t94[p, j] * t2[p, j]), j)
+                    t83 = dW_noise[p, j] == 0.0
+                    t11 = rounded(t10[p] * dW_noise[p, j])
+                    t118_so_far.add(where(t83 & isnan(t11 - t11), 0.0, reach_along_w_was[p, j]), j)
+                    t119_so_far.add(where((d_w_next_was[p, j] == 0.0) | t83, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j)
+                t117[p] = t117_so_far.value
+                t118[p] = t118_so_far.value
+                t119[p] = t119_so_far.value
+                for i in kernel.each(N):
+                    for j in kernel.along(D):
+                        t120[p, i, j] = where(t107[p, i, j] == 0.0, 0.0, real(1.0))
+                        t121[p, i, j] = where(t97[p, i, j] == 0.0, 0.0, real(1.0))
+            for p in block.abreast():
+                t122.add(t116[p], p)
+                t123.add(t117[p], p)
+                t124.add(t118[p], p)
+                t125.add(t119[p], p)
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        reach_w_was[p, j] = reach_w[p, j]
+                    for i in kernel.each(N):
+                        t126_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t126_so_far.add(t121[p, i, j] * reach_w[p, j], j)
+                        t126[p, i] = t126_so_far.value
+                    for j in kernel.along(N):
+                        t128[p, j] = t99[p, j] * t127[p] + t126[p, j] * t105[p]
+                    for i in kernel.along(D):
+                        t129_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t129_so_far.add(t120[p, j, i] * t128[p, j], j)
+                        t129[p, i] = t129_so_far.value
+                    for j in kernel.along(D):
+                        t131 = reach_w[p, j] + t129[p, j] + (t96[p, j] * t130[p] + reach_w[p, j] * t110[p])
+                        t132 = sign(t131)
+                        reach_w[p, j] = t132
+            for p in block.points():
+                sum_reach_w_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    sum_reach_w_so_far.add(reach_w_was[p, j], j)
+                sum_reach_w = sum_reach_w_so_far.value
+                sum_reach_w_sum.add(sum_reach_w, p)
+
+        kernel.sweep(group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True)
+
+    p = kernel.call
+    t145 = rounded(direction_variance[p] * 2.0)
+    t146 = where((t88[p] == 0.0) | (t145 == 0.0), 0.0, t88[p] * t145)
+    t147 = -t146
+    t148 = rounded(direction_prior[p] * 2.0)
+    t149 = where((t90[p] == 0.0) | (t148 == 0.0), 0.0, t90[p] * t148)
+    t150 = -t149
+    t151 = t141[p] != 0.0
+    t152 = t143[p] != 0.0
+    t153 = where(t152, 0.0, t92[p])
+    t154 = sqrt_step_dt[p] == 0.0
+    t155 = where(t151, 0.0, where((t153 == 0.0) | t154, 0.0, t153 * sqrt_step_dt[p]))
+    t139 = rounded(direction_temperature[p] * 2.0)
+    t156 = t139 == 0.0
+    t157 = rounded(where((t155 == 0.0) | t156, 0.0, t155 * t139) * 0.5)
+    t158 = rounded(-(t138[p] * t138[p]))
+    t159 = where((t125[p] == 0.0) | t154, 0.0, t125[p] * sqrt_step_dt[p])
+    t160 = where((t157 == 0.0) | (t158 == 0.0), 0.0, t157 * t158) + t159
+    t161 = where((t147 == 0.0) | (t135[p] == 0.0), 0.0, t147 * t135[p])
+    t162 = t89[p] + t122[p]
+    t163 = rounded(-(t5[p] * t5[p]))
+    t164 = t161 + where((t162 == 0.0) | (t163 == 0.0), 0.0, t162 * t163)
+    grad_variance[p] = t164 * 2.0
+    t165 = where((t150 == 0.0) | (t136[p] == 0.0), 0.0, t150 * t136[p])
+    t166 = t91[p] + t123[p]
+    t167 = rounded(-(t8[p] * t8[p]))
+    t168 = t165 + where((t166 == 0.0) | (t167 == 0.0), 0.0, t166 * t167)
+    grad_prior[p] = t168 * 2.0
+    t169 = 2.0 * temperature[p] == 0.0
+    t170 = where(t151, 0.0, where(t152, 0.0, t124[p])) * where(t156, 0.0, real(1.0))
+    t171 = rounded(0.5 * t138[p])
+    t172 = rounded(t160 * t171)
+    t173 = where(t169 & (t170 + sum_reach_w_sum[p] != 0.0), t172, where((t160 == 0.0) | (t171 == 0.0), 0.0, t172))
+    grad_temperature[p] = t173 * 2.0
+    check_path0_of_hvp[p] = t32[p]
+    t174 = 0.125 * (absolute(temperature[p]) + 0.0625) * (2.0 + t144[p])
+    check_root0_of_hvp[p] = where(t169 & ~(2.0 * (temperature[p] + t174) == 0.0), 1.0, real(0.0))
+    check_loss_of_hvp[p] = t43[p]
+
+
+def sampled_hvp_lanes(kernel):
+    N, D = kernel.sizes
+    real = kernel.real
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    prior = kernel.argument("prior", PER_CALL)
+    direction_prior = kernel.argument("direction:prior", PER_CALL)
+    variance = kernel.argument("variance", PER_CALL)
+    direction_variance = kernel.argument("direction:variance", PER_CALL)
+    temperature = kernel.argument("temperature", PER_CALL)
+    direction_temperature = kernel.argument("direction:temperature", PER_CALL)
+    X = kernel.argument("X", PER_ROW, N, D)
+    start_w = kernel.argument("start:w", PER_ROW, D)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, D)
+    y = kernel.argument("y", PER_ROW, N)
+    grad_variance = kernel.summand("grad:variance")
+    grad_prior = kernel.summand("grad:prior")
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0_of_hvp = kernel.summand("check:path0_of_hvp")
+    check_root0_of_hvp = kernel.summand("check:root0_of_hvp")
+    check_loss_of_hvp = kernel.summand("check:loss_of_hvp")
+    w = kernel.state(D)
+    along_w = kernel.state(D)
+    carry_along_w = kernel.state(D)
+    d_w_next = kernel.state(D)
+    reach_along_w = kernel.state(D)
+    reach_w = kernel.state(D)
+    t8 = kernel.buffer(SHARED)
+    t16 = kernel.buffer(SHARED)
+    t145 = kernel.buffer(SHARED)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    t148 = kernel.buffer(SHARED)
+    t150 = kernel.buffer(SHARED)
+    t19 = kernel.buffer(SHARED)
+    t24 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(SHARED)
+    t7 = kernel.buffer(SHARED)
+    t87 = kernel.buffer(SHARED)
+    t114 = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(TAPE, D)
+    t2 = kernel.buffer(SHARED)
+    t6 = kernel.buffer(TAPE, D)
+    t11 = kernel.buffer(POINT, N)
+    t12 = kernel.buffer(POINT, N)
+    t14 = kernel.buffer(TAPE, N)
+    t13 = kernel.buffer(TAPE, N)
+    t18 = kernel.buffer(TAPE, N)
+    t20 = kernel.buffer(POINT, N)
+    t21 = kernel.buffer(POINT, N)
+    t5 = kernel.buffer(TAPE, D)
+    t10 = kernel.buffer(TAPE, D)
+    t22 = kernel.buffer(POINT, D)
+    t27 = kernel.buffer(SHARED)
+    t23 = kernel.buffer(POINT, D)
+    t29 = kernel.buffer(SHARED)
+    t28 = kernel.buffer(TAPE, D)
+    t4 = kernel.buffer(BLOCK, D)
+    final_w = kernel.buffer(POINT, D)
+    final_along_w = kernel.buffer(POINT, D)
+    t33 = kernel.buffer(POINT, N)
+    t34 = kernel.buffer(POINT, N)
+    t38 = kernel.buffer(POINT, N)
+    t41 = kernel.buffer(SHARED)
+    t48 = kernel.buffer(POINT, N)
+    t50 = kernel.buffer(POINT, N)
+    t49 = kernel.buffer(POINT, N, 1)
+    t1 = kernel.buffer(ROW, N, D)
+    t51 = kernel.buffer(POINT, N, 1)
+    t54 = kernel.buffer(POINT, N, D)
+    t55 = kernel.buffer(POINT, N, D)
+    t56 = kernel.buffer(POINT, N, D)
+    t52 = kernel.buffer(POINT, N)
+    t57 = kernel.buffer(POINT, N, D)
+    t60 = kernel.buffer(POINT, D)
+    t61 = kernel.buffer(POINT, D)
+    t58 = kernel.buffer(POINT, D)
+    t59 = kernel.buffer(POINT, D)
+    t68 = kernel.buffer(BLOCK, D)
+    t71 = kernel.buffer(BLOCK, D)
+    t69 = kernel.buffer(POINT, D)
+    t72 = kernel.buffer(POINT, D)
+    t73 = kernel.buffer(POINT, D)
+    t75 = kernel.buffer(BLOCK, N)
+    t85 = kernel.buffer(POINT, N)
+    t77 = kernel.buffer(BLOCK, N)
+    t90 = kernel.buffer(POINT, N)
+    t79 = kernel.buffer(POINT, N)
+    t92 = kernel.buffer(SHARED)
+    t94 = kernel.buffer(SHARED)
+    t81 = kernel.buffer(POINT, N)
+    t86 = kernel.buffer(POINT, N, 1)
+    t91 = kernel.buffer(POINT, N, 1)
+    t96 = kernel.buffer(POINT, N, D)
+    t97 = kernel.buffer(POINT, N, D)
+    t98 = kernel.buffer(POINT, N, D)
+    t93 = kernel.buffer(POINT, N)
+    t99 = kernel.buffer(POINT, N, D)
+    t95 = kernel.buffer(POINT, N)
+    t102 = kernel.buffer(POINT, D)
+    t105 = kernel.buffer(SHARED)
+    t103 = kernel.buffer(POINT, D)
+    t108 = kernel.buffer(SHARED)
+    t100 = kernel.buffer(POINT, D)
+    t101 = kernel.buffer(POINT, D)
+    t64 = kernel.buffer(BLOCK, N)
+    reach_along_w_was = kernel.buffer(BLOCK, D)
+    reach_w_was = kernel.buffer(BLOCK, D)
+    carry_along_w_was = kernel.buffer(BLOCK, D)
+    d_w_next_was = kernel.buffer(BLOCK, D)
+    t142 = kernel.buffer(SHARED)
+    t143 = kernel.buffer(SHARED)
+    t151 = kernel.buffer(SHARED)
+    t121 = kernel.accumulator(SHARED)
+    t134 = kernel.accumulator(SHARED)
+    t138 = kernel.accumulator(SHARED)
+    t139 = kernel.accumulator(SHARED)
+    t122 = kernel.accumulator(SHARED)
+    t123 = kernel.accumulator(SHARED)
+    t135 = kernel.accumulator(SHARED)
+    t136 = kernel.accumulator(SHARED)
+    t137 = kernel.accumulator(SHARED)
+    sum_reach_w_sum = kernel.accumulator(SHARED)
+    t32 = kernel.accumulator(SHARED)
+    t43 = kernel.accumulator(SHARED)
+    p = kernel.allocate()
+    t27[p] = where(step_dt[p] == 0.0, 1.0, real(0.0))
+    t8[p] = t8_ = 1.0 / (2.0 * prior[p])
+    t140 = rounded(t8_ * t8_)
+    t24[p] = t24_ = rounded(direction_prior[p] * 2.0 * -t140)
+    t7[p] = t7_ = where(t8_ == 0.0, 1.0, real(0.0))
+    t16[p] = t16_ = 1.0 / (2.0 * variance[p])
+    t141 = rounded(t16_ * t16_)
+    t19[p] = t19_ = rounded(direction_variance[p] * 2.0 * -t141)
+    t15[p] = t15_ = where(t16_ == 0.0, 1.0, real(0.0))
+    t142[p] = -2.0 * (t141 * t16_)
+    t143[p] = -2.0 * (t140 * t8_)
+    t144 = sqrt(2.0 * temperature[p])
+    t145[p] = t145_ = 1.0 / t144
+    t146 = rounded(direction_temperature[p] * 2.0)
+    t147 = rounded(t146 * (0.5 * t145_))
+    t148[p] = t148_ = where((t146 == 0.0) & isnan(t147 - t147), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt_step_dt_ = sqrt(step_dt[p])
+    t149 = rounded(where(t148_ != 0.0, 0.0, t147) * sqrt_step_dt_)
+    t150[p] = t150_ = where((sqrt_step_dt_ == 0.0) & isnan(t149 - t149), 1.0, real(0.0))
+    t2[p] = where(t150_ != 0.0, 0.0, t149)
+    t151[p] = sin(real(3.0))
+    t41[p] = 1.0 / real(N)
+    t29[p] = t144 * sqrt_step_dt_
+    t87[p] = t87_ = where(t19_ == 0.0, 1.0, real(0.0))
+    t114[p] = t114_ = where(t24_ == 0.0, 1.0, real(0.0))
+    t92[p] = where(t15_ != 0.0, 0.0, real(1.0))
+    t105[p] = where(t7_ != 0.0, 0.0, real(1.0))
+    t94[p] = where(t87_ != 0.0, 0.0, real(1.0))
+    t108[p] = where(t114_ != 0.0, 0.0, real(1.0))
+
+    for group in kernel.groups():
+        for p in group.points():
+            for i in kernel.each(N):
+                for j in kernel.along(D):
+                    t1[p, i, j] = where(isnan(X[p, i, j] - X[p, i, j]), 1.0, real(0.0))
+            for j in kernel.along(D):
+                w[p, j] = start_w[p, j]
+                along_w[p, j] = 0.0
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for p in block.points():
+                for j in kernel.along(D):
+                    t3 = rounded(t2[p] * dW_noise[p, j])
+                    t4[p, j] = where((dW_noise[p, j] == 0.0) & isnan(t3 - t3), 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t5[p, j] = 2.0 * w[p, j]
+                        t6[p, j] = t6_ = rounded(along_w[p, j] * 2.0)
+                        t9 = rounded(t6_ * t8[p])
+                        t10[p, j] = where((t7[p] != 0.0) & isnan(t9 - t9), 1.0, real(0.0))
+                    for i in kernel.each(N):
+                        t11_so_far = kernel.running(p, "sum")
+                        t12_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t11_so_far.add(X[p, i, j] * w[p, j], j)
+                            t12_so_far.add(X[p, i, j] * along_w[p, j], j)
+                        t11[p, i] = t11_so_far.value
+                        t12[p, i] = t12_so_far.value
+                    for j in kernel.along(N):
+                        t13[p, j] = t13_ = rounded(2.0 * (t11[p, j] - y[p, j]))
+                        t14[p, j] = t14_ = rounded(t12[p, j] * 2.0)
+                        t17 = rounded(t14_ * t16[p])
+                        t18[p, j] = t18_ = where((t15[p] != 0.0) & isnan(t17 - t17), 1.0, real(0.0))
+                        t20[p, j] = t19[p] * t13_ + where(t18_ != 0.0, 0.0, t17)
+                        t21[p, j] = t16[p] * t13_
+                    for i in kernel.along(D):
+                        t22_so_far = kernel.running(p, "sum")
+                        t23_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t22_so_far.add(X[p, j, i] * t20[p, j], j)
+                            t23_so_far.add(X[p, j, i] * t21[p, j], j)
+                        t22[p, i] = t22_so_far.value
+                        t23[p, i] = t23_so_far.value
+                    for j in kernel.along(D):
+                        t25 = t24[p] * t5[p, j] + where(t10[p, j] != 0.0, 0.0, t6[p, j] * t8[p])
+                        t26 = rounded(-(t25 + t22[p, j]) * step_dt[p])
+                        t28[p, j] = t28_ = where((t27[p] != 0.0) & isnan(t26 - t26), 1.0, real(0.0))
+                        w_next_new = w[p, j] + -(t8[p] * t5[p, j] + t23[p, j]) * step_dt[p] + t29[p] * dW_noise[p, j]
+                        t30 = along_w[p, j] + where(t28_ != 0.0, 0.0, t26) + where(t4[p, j] != 0.0, 0.0, t2[p] * dW_noise[p, j])
+                        w[p, j] = w_next_new
+                        along_w[p, j] = t30
+
+        kernel.sweep(group, forward_sweep, [w, along_w], records=True)
+        for p in group.points():
+            t31_so_far = kernel.running(p, "sum")
+            for j in kernel.along(D):
+                final_w[p, j] = final_w_ = w[p, j]
+                t31_so_far.add(final_w_, j)
+                final_along_w[p, j] = along_w[p, j]
+            t31 = t31_so_far.value
+            t32.add(where(isnan(t31 - t31), 1.0, real(0.0)), p)
+            for i in kernel.each(N):
+                t33_so_far = kernel.running(p, "sum")
+                t34_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    t33_so_far.add(X[p, i, j] * final_w[p, j], j)
+                    t34_so_far.add(X[p, i, j] * final_along_w[p, j], j)
+                t33[p, i] = t33_so_far.value
+                t34[p, i] = t34_so_far.value
+            t36_so_far = kernel.running(p, "sum")
+            t39_so_far = kernel.running(p, "sum")
+            for j in kernel.along(N):
+                t35 = t33[p, j] - y[p, j]
+                t36_so_far.add(t35 * t35, j)
+                t37 = rounded(t34[p, j] * (2.0 * t35))
+                t38[p, j] = t38_ = where((t34[p, j] == 0.0) & isnan(t37 - t37), 1.0, real(0.0))
+                t39_so_far.add(where(t38_ != 0.0, 0.0, t37), j)
+            t36 = t36_so_far.value
+            t39 = t39_so_far.value
+            loss = t36 / real(N)
+            t40 = isnan(loss - loss)
+            t42 = where(t40, np.nan, t39 * t41[p])
+            t43.add(where(isnan(t42 - t42), 1.0, real(0.0)), p)
+            t44 = rounded(where(t40, 0.0, real(1.0)) * t41[p])
+            for j in kernel.along(N):
+                t45 = where(t38[p, j] != 0.0, 0.0, t44)
+                t46 = t45 == 0.0
+                t47 = rounded(2.0 * (t33[p, j] - y[p, j]))
+                t48[p, j] = t48_ = where(t46 | (t47 == 0.0), 0.0, t45 * t47)
+                t49[p, j, 0] = where(absolute(t48_) == 0.0, 1.0, real(0.0))
+                t50[p, j] = t50_ = rounded(where(t46 | (t34[p, j] == 0.0), 0.0, t45 * t34[p, j]) * 2.0)
+                t51[p, j, 0] = where(absolute(t50_) == 0.0, 1.0, real(0.0))
+                t52[p, j] = where(t46, 0.0, real(1.0))
+            for i in kernel.each(N):
+                for j in kernel.along(D):
+                    t53 = t1[p, i, j] != 0.0
+                    t54[p, i, j] = t54_ = where((t49[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                    t55[p, i, j] = t55_ = where((t51[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                    t56[p, i, j] = where(t54_ == 0.0, 0.0, real(1.0))
+                    t57[p, i, j] = where(t55_ == 0.0, 0.0, real(1.0))
+            for i in kernel.along(D):
+                t58_so_far = kernel.running(p, "sum")
+                t59_so_far = kernel.running(p, "sum")
+                t60_so_far = kernel.running(p, "sum")
+                t61_so_far = kernel.running(p, "sum")
+                for j in kernel.each(N):
+                    t58_so_far.add(t54[p, j, i] * t48[p, j], j)
+                    t59_so_far.add(t55[p, j, i] * t50[p, j], j)
+                    t60_so_far.add(t56[p, j, i] * t52[p, j], j)
+                    t61_so_far.add(t57[p, j, i] * t52[p, j], j)
+                t58[p, i] = t58_so_far.value
+                t59[p, i] = t59_so_far.value
+                t60[p, i] = t60_so_far.value
+                t61[p, i] = t61_so_far.value
+            for j in kernel.along(D):
+                t62 = sign(t60[p, j])
+                t63 = sign(t61[p, j])
+                carry_along_w[p, j] = t58[p, j]
+                d_w_next[p, j] = t59[p, j]
+                reach_along_w[p, j] = t62
+                reach_w[p, j] = t63
+
+        def backward_sweep(block):
+            for p in block.points():
+                for j in kernel.along(N):
+                    t64[p, j] = where(t13[p, j] == 0.0, 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    for j in kernel.along(D):
+                        t65 = t28[p, j] != 0.0
+                        t66 = where(t65, 0.0, carry_along_w[p, j])
+                        t67 = t27[p] != 0.0
+                        t68[p, j] = t68_ = -where((t66 == 0.0) | t67, 0.0, t66 * step_dt[p])
+                        t69[p, j] = where(absolute(t68_) == 0.0, 1.0, real(0.0))
+                        t70 = where((d_w_next[p, j] == 0.0) | t67, 0.0, d_w_next[p, j] * step_dt[p])
+                        t71[p, j] = t71_ = -t70
+                        t72[p, j] = where(absolute(t71_) == 0.0, 1.0, real(0.0))
+                        reach_along_w_was[p, j] = reach_along_w[p, j]
+                        reach_w_was[p, j] = reach_w[p, j]
+                        carry_along_w_was[p, j] = carry_along_w[p, j]
+                        d_w_next_was[p, j] = d_w_next[p, j]
+                        t73[p, j] = where(t65, 0.0, reach_along_w[p, j])
+                    for i in kernel.each(N):
+                        t75_so_far = kernel.running(p, "sum")
+                        t77_so_far = kernel.running(p, "sum")
+                        t79_so_far = kernel.running(p, "sum")
+                        t81_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            t53 = t1[p, i, j] != 0.0
+                            t74 = where((t69[p, j] != 0.0) & t53, 0.0, X[p, i, j])
+                            t75_so_far.add(t74 * t68[p, j], j)
+                            t76 = where((t72[p, j] != 0.0) & t53, 0.0, X[p, i, j])
+                            t77_so_far.add(t76 * t71[p, j], j)
+                            t78 = where(t74 == 0.0, 0.0, real(1.0))
+                            t79_so_far.add(t78 * t73[p, j], j)
+                            t80 = where(t76 == 0.0, 0.0, real(1.0))
+                            t81_so_far.add(t80 * reach_w[p, j], j)
+                        t75[p, i] = t75_so_far.value
+                        t77[p, i] = t77_so_far.value
+                        t79[p, i] = t79_so_far.value
+                        t81[p, i] = t81_so_far.value
+                    for j in kernel.along(N):
+                        t82 = t18[p, j] != 0.0
+                        t83 = where(t82, 0.0, t75[p, j])
+                        t84 = t15[p] != 0.0
+                        t85[p, j] = t85_ = rounded(where((t83 == 0.0) | t84, 0.0, t83 * t16[p]) * 2.0)
+                        t86[p, j, 0] = where(absolute(t85_) == 0.0, 1.0, real(0.0))
+                        t88 = where((t75[p, j] == 0.0) | (t87[p] != 0.0), 0.0, t75[p, j] * t19[p])
+                        t89 = t88 + where((t77[p, j] == 0.0) | t84, 0.0, t77[p, j] * t16[p])
+                        t90[p, j] = t90_ = rounded(t89 * 2.0)
+                        t91[p, j, 0] = where(absolute(t90_) == 0.0, 1.0, real(0.0))
+                        t93[p, j] = where(t82, 0.0, t79[p, j]) * t92[p]
+                        t95[p, j] = t79[p, j] * t94[p] + t81[p, j] * t92[p]
+                    for i in kernel.each(N):
+                        for j in kernel.along(D):
+                            t53 = t1[p, i, j] != 0.0
+                            t96[p, i, j] = t96_ = where((t86[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                            t97[p, i, j] = t97_ = where((t91[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
+                            t98[p, i, j] = where(t96_ == 0.0, 0.0, real(1.0))
+                            t99[p, i, j] = where(t97_ == 0.0, 0.0, real(1.0))
+                    for i in kernel.along(D):
+                        t100_so_far = kernel.running(p, "sum")
+                        t101_so_far = kernel.running(p, "sum")
+                        t102_so_far = kernel.running(p, "sum")
+                        t103_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(N):
+                            t100_so_far.add(t96[p, j, i] * t85[p, j], j)
+                            t101_so_far.add(t97[p, j, i] * t90[p, j], j)
+                            t102_so_far.add(t98[p, j, i] * t93[p, j], j)
+                            t103_so_far.add(t99[p, j, i] * t95[p, j], j)
+                        t100[p, i] = t100_so_far.value
+                        t101[p, i] = t101_so_far.value
+                        t102[p, i] = t102_so_far.value
+                        t103[p, i] = t103_so_far.value
+                    for j in kernel.along(D):
+                        t104 = t10[p, j] != 0.0
+                        t106 = reach_along_w[p, j] + t102[p, j] + where(t104, 0.0, t73[p, j]) * t105[p]
+                        t107 = sign(t106)
+                        t109 = reach_w[p, j] + t103[p, j] + (t73[p, j] * t108[p] + reach_w[p, j] * t105[p])
+                        t110 = sign(t109)
+                        t111 = where(t104, 0.0, t68[p, j])
+                        t112 = t7[p] != 0.0
+                        t113 = carry_along_w[p, j] + t100[p, j] + where((t111 == 0.0) | t112, 0.0, t111 * t8[p]) * 2.0
+                        t115 = where((t68[p, j] == 0.0) | (t114[p] != 0.0), 0.0, t68[p, j] * t24[p])
+                        t116 = t115 + where((t71[p, j] == 0.0) | t112, 0.0, t71[p, j] * t8[p])
+                        d_w_new = d_w_next[p, j] + t101[p, j] + t116 * 2.0
+                        carry_along_w[p, j] = t113
+                        d_w_next[p, j] = d_w_new
+                        reach_along_w[p, j] = t107
+                        reach_w[p, j] = t110
+            for p in block.points():
+                t118_so_far = kernel.running(p, "sum")
+                t119_so_far = kernel.running(p, "sum")
+                t120_so_far = kernel.running(p, "sum")
+                for j in kernel.along(N):
+                    t117 = t64[p, j] != 0.0
+                    t118_so_far.add(where((t75[p, j] == 0.0) | t117, 0.0, t75[p, j] * t13[p, j]), j)
+                    t83 = where(t18[p, j] != 0.0, 0.0, t75[p, j])
+                    t119_so_far.add(where((t83 == 0.0) | (t14[p, j] == 0.0), 0.0, t83 * t14[p, j]), j)
+                    t120_so_far.add(where((t77[p, j] == 0.0) | t117, 0.0, t77[p, j] * t13[p, j]), j)
+                t118 = t118_so_far.value
+                t119 = t119_so_far.value
+                t120 = t120_so_far.value
+                t121.add(t118, p)
+                t122.add(t119, p)
+                t123.add(t120, p)
+                t125_so_far = kernel.running(p, "sum")
+                t126_so_far = kernel.running(p, "sum")
+                t127_so_far = kernel.running(p, "sum")
+                t130_so_far = kernel.running(p, "sum")
+                sum_reach_w_so_far = kernel.running(p, "sum")
+                t132_so_far = kernel.running(p, "sum")
+                t133_so_far = kernel.running(p, "sum")
+                for j in kernel.along(D):
+                    t124 = t5[p, j] == 0.0
+                    t125_so_far.add(where((t68[p, j] == 0.0) | t124, 0.0, t68[p, j] * t5[p, j]), j)
+                    t111 = where(t10[p, j] != 0.0, 0.0, t68[p, j])
+                    t126_so_far.add(where((t111 == 0.0) | (t6[p, j] == 0.0), 0.0, t111 * t6[p, j]), j)
+                    t127_so_far.add(where((t71[p, j] == 0.0) | t124, 0.0, t71[p, j] * t5[p, j]), j)
+                    t128 = dW_noise[p, j] == 0.0
+                    t3 = rounded(t2[p] * dW_noise[p, j])
+                    t129 = t128 & isnan(t3 - t3)
+                    t130_so_far.add(where(t129, 0.0, reach_along_w_was[p, j]), j)
+                    sum_reach_w_so_far.add(reach_w_was[p, j], j)
+                    t131 = where(t129, 0.0, carry_along_w_was[p, j])
+                    t132_so_far.add(where((t131 == 0.0) | t128, 0.0, t131 * dW_noise[p, j]), j)
+                    t133_so_far.add(where((d_w_next_was[p, j] == 0.0) | t128, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j)
+                t125 = t125_so_far.value
+                t126 = t126_so_far.value
+                t127 = t127_so_far.value
+                t130 = t130_so_far.value
+                sum_reach_w = sum_reach_w_so_far.value
+                t132 = t132_so_far.value
+                t133 = t133_so_far.value
+                t134.add(t125, p)
+                t135.add(t126, p)
+                t136.add(t127, p)
+                t137.add(t130, p)
+                sum_reach_w_sum.add(sum_reach_w, p)
+                t138.add(t132, p)
+                t139.add(t133, p)
+
+        kernel.sweep(group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True)
+
+    p = kernel.call
+    t152 = rounded(direction_variance[p] * 2.0)
+    t153 = where((t121[p] == 0.0) | (t152 == 0.0), 0.0, t121[p] * t152)
+    t154 = -t153
+    t155 = rounded(direction_prior[p] * 2.0)
+    t156 = where((t134[p] == 0.0) | (t155 == 0.0), 0.0, t134[p] * t155)
+    t157 = -t156
+    t158 = t148[p] != 0.0
+    t159 = t150[p] != 0.0
+    t160 = where(t159, 0.0, t138[p])
+    t161 = sqrt_step_dt[p] == 0.0
+    t162 = where(t158, 0.0, where((t160 == 0.0) | t161, 0.0, t160 * sqrt_step_dt[p]))
+    t146 = rounded(direction_temperature[p] * 2.0)
+    t163 = t146 == 0.0
+    t164 = rounded(where((t162 == 0.0) | t163, 0.0, t162 * t146) * 0.5)
+    t165 = rounded(-(t145[p] * t145[p]))
+    t166 = where((t139[p] == 0.0) | t161, 0.0, t139[p] * sqrt_step_dt[p])
+    t167 = where((t164 == 0.0) | (t165 == 0.0), 0.0, t164 * t165) + t166
+    t168 = where((t154 == 0.0) | (t142[p] == 0.0), 0.0, t154 * t142[p])
+    t169 = t122[p] + t123[p]
+    t170 = rounded(-(t16[p] * t16[p]))
+    t171 = t168 + where((t169 == 0.0) | (t170 == 0.0), 0.0, t169 * t170)
+    grad_variance[p] = t171 * 2.0
+    t172 = where((t157 == 0.0) | (t143[p] == 0.0), 0.0, t157 * t143[p])
+    t173 = t135[p] + t136[p]
+    t174 = rounded(-(t8[p] * t8[p]))
+    t175 = t172 + where((t173 == 0.0) | (t174 == 0.0), 0.0, t173 * t174)
+    grad_prior[p] = t175 * 2.0
+    t176 = 2.0 * temperature[p] == 0.0
+    t177 = where(t158, 0.0, where(t159, 0.0, t137[p])) * where(t163, 0.0, real(1.0))
+    t178 = rounded(0.5 * t145[p])
+    t179 = rounded(t167 * t178)
+    t180 = where(t176 & (t177 + sum_reach_w_sum[p] != 0.0), t179, where((t167 == 0.0) | (t178 == 0.0), 0.0, t179))
+    grad_temperature[p] = t180 * 2.0
+    check_path0_of_hvp[p] = t32[p]
+    t181 = 0.125 * (absolute(temperature[p]) + 0.0625) * (2.0 + t151[p])
+    check_root0_of_hvp[p] = where(t176 & ~(2.0 * (temperature[p] + t181) == 0.0), 1.0, real(0.0))
+    check_loss_of_hvp[p] = t43[p]
 
 
 # ======================================================================================================================
@@ -2149,8 +3134,12 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
+SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
+#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
+TIME_KEYS = ("times", "duration")
 
 
 def argument_name(key: str) -> str:
@@ -2186,6 +3175,8 @@ class Field(NamedTuple):
     clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
 
 
 class EntryPoint(NamedTuple):
@@ -2220,6 +3211,8 @@ class EntryPoint(NamedTuple):
     has_many_passes: bool = False
     #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
     has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
 
 
 class Description(NamedTuple):
@@ -2250,6 +3243,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
     has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
@@ -2267,8 +3262,20 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
+    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
+    has_mesh: bool = False
+    is_adaptive: bool = False
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2281,6 +3288,8 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
+        if self.has_mesh and key in TIME_KEYS:
+            return Field(key, PER_STEP if key == "times" else PER_ROW)
         if role == "score":
             return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
@@ -2438,6 +3447,7 @@ def as_option(model: Description, option: str, clock: str, value: object = "") -
 def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
     """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
     shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    shown |= {"time"} if "times" in keys and "times" not in model.fields else set()
     axes = ()
     return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
 
@@ -2449,6 +3459,703 @@ def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) ->
         if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
             steps[clock] = max(0, np.max(arrays[key], initial=0))
     return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
+WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
+#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
+DIGITS, DIGITS_IN_GROUP = 32, 4
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
+#: After the last dimension, the table of Sobol's points has room for a vector.
+SPARE_DIMENSIONS = 16
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if "step:dt" in arrays else {}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
+        return
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
+        return
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
+
+
+class Extents:
+    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
+        self.model, self.shapes = model, shapes
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.steps_given = steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
+        self.batch = self._batch()
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
+
+        field = self.model.field_of(key)
+        axes = (["samples"] if field.sampled else []) + (
+            ["steps + 1" if field.role == "times" else "steps"] if field.per == PER_STEP else []
+        )
+        axes += map(size_name, field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        lengths += [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not broken_by(trial)
+
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := broken_by(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                is_of_times = self.model.has_mesh and "times" in (first, other) and what != "examples"
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                    + (
+                        ": times holds the start and then the end of each step, so one entry more"
+                        if is_of_times
+                        else ""
+                    )
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)] - (field.role == "times")
+                if counts[key] < 0:
+                    raise ValueError("times is empty, and must hold the start, and then the end of each step")
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
+        return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`.
+
+    Times have an `extra` entry, for the start.
+    """
+
+    def __init__(self, name: str, parts: list[Any], axis: int, extra: int = 0) -> None:
+        self.parts, self.axis, self.extra = parts, axis, extra
+        self.lengths = [(part.shape[axis] if part.ndim > axis else 0) - extra for part in parts]
+        if min(self.lengths) < 0:
+            raise ValueError(f"{name}[{self.lengths.index(-1)}] is empty, and must hold at least the start")
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps + self.extra, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(
+                    self.shape_with(steps - length - self.extra), dtype=(part if length else self.longest).dtype
+                )
+                part = xp.concatenate([part, zeros], axis=self.axis) if length + self.extra else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis, int(field.role == "times"))
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+                + (". times holds the start too, so one entry more" if own.extra or listed[first].extra else "")
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
+    if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
+        raise ValueError(
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+#: The roles of the inputs that a module makes for itself, by the axes that they have.
+MADE_FOR_EXAMPLES, MADE_FOR_SAMPLES = ("baseline", "pool", "shares", "others"), ("rule", "shares", "others")
+
+
+class Plan(Extents):
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    phase = WHOLE
+    #: Whether its steps are the substeps of a call, and then the results that have a value for each.
+    is_on_mesh, of_each_step = False, list[str]()
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+        of: tuple[str, ...] = (),
+    ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.wrt = wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and self.has_inputs
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        super().__init__(model, shapes, steps, samples)
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = end_to_end(self, self.steps_given)
+        self.examples = 1 if self.batch is None else self.batch
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.has_time)
+        #: Those of the call, of which a round may take a window.
+        self.all_samples = self.samples
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """All that depends on the entry point's kernels, or on the number of samples."""
+        model, shapes, wrt = self.model, self.shapes, self.wrt
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
+        self._lay_out_results()
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (self.has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
+            )
+        return self.others[key]
+
+    def with_samples(self, samples: int, name: str = "") -> Plan:
+        """The same call on so many samples, or its round of that name."""
+        if (key := (name, samples)) not in self.others:
+            twin = copy.copy(self)
+            twin.entry_point = self.model.entry_points[name] if name else self.entry_point
+            twin.samples, twin.by_sample = samples, set(self.by_sample)
+            twin._lay_out()
+            self.others[key] = twin
+        return self.others[key]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        if not self.has_state:
+            if "with state" not in self.others:
+                twin = copy.copy(self)
+                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
+                twin._lay_out_results()
+                self.others["with state"] = twin
+            return self.others["with state"]
+        return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
+
+    def lay_out_arrays(self) -> None:
+        """Again, for a copy whose steps have changed."""
+        self._lay_out_results()
+        self._lay_out_inputs()
+        if self.directions > 1:
+            self._lay_out_directions()
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return ((self.examples,) if has_batch_axis else ()) + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(
+            k for k in self.shapes if k.startswith(("noise:", "mask:")) and "pilot" not in self.entry_name
+        )
+
+    def _lay_out_sums(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
+        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
+        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
+
+    def _lay_out_results(self) -> None:
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.all_samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
+        require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2714,92 +4421,6 @@ def check_labels(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
-
-
-class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
-
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
-        self.longest = parts[self.lengths.index(max(self.lengths))]
-        for number, part in enumerate(parts):
-            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
-                raise ValueError(
-                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
-                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
-                )
-        self.is_ragged = len(set(self.lengths)) > 1
-
-    def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
-
-    def padded(self, steps: int, xp: Any) -> list[Any]:
-        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
-        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
-        padded = []
-        for part, length in zip(self.parts, self.lengths, strict=True):
-            if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
-            padded.append(part)
-        return padded
-
-
-def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
-    """None unless `given` is a list with a whole series in each entry."""
-    parts, axis = listed_parts(given), int(field.sampled)
-    if not parts or not hasattr(parts[0], "__len__"):
-        return None
-    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
-    if first is None or first.ndim != axis + 1 + len(field.shape):
-        return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
-
-
-def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
-    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
-    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
-    for key, own in listed.items():
-        name, other = argument_name(key), argument_name(first)
-        if len(own.lengths) != len(lengths):
-            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
-        if own.lengths != lengths and (own.is_ragged or given is None):
-            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
-            raise ValueError(
-                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
-                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
-            )
-    if given is not None and given.shape in ((), (len(lengths),)):
-        for k in np.flatnonzero(given > lengths)[:1]:
-            wanted = given[k] if given.ndim else given
-            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
-    return lengths
-
-
-def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
-    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
-
-    There are lengths for a batch then, and no series on that clock has its axis.
-    """
-    model, keys = plan.model, lengths_keys(plan.model)
-    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
-    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
-    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
-
-
-def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
-    if lengths.sum() == steps > lengths.max(initial=0):
-        own = argument_name(lengths_keys(model)[clock])
-        raise ValueError(
-            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
-            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # The arguments of a call as people give them, made into the arrays that the kernels know, under their keys.
 
 
@@ -2829,6 +4450,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
         return found
 
     parameters, expected = model.named("param"), model.named("data", "series")
+    expected += tuple(key for key in TIME_KEYS if key in inputs and getattr(model, "has_mesh", False))
     keys = list(params.keys()) if hasattr(params, "keys") else None
     typed = names_in("params", keys or (), parameters)
     for name in parameters:
@@ -2867,9 +4489,12 @@ def converted(
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
 
+    def is_time(key: str) -> bool:
+        return key in TIME_KEYS and key not in model.fields
+
     def as_array(key: str, part: Any) -> Any:
         is_theirs = framework is not None and isinstance(part, framework.array_type)
-        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+        return part if is_theirs else as_numbers(argument_name(key), part, np.dtype(float) if is_time(key) else dtype)
 
     for key, own in given.items():
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
@@ -2882,7 +4507,7 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += labels_in(model, key, own, ndim)
+        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -2914,7 +4539,9 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key.startswith("start:") and key.removeprefix("start:") in lengths:
+        if is_time(key):
+            arrays[key] = array.astype(np.float64, copy=False)
+        elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
             arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
@@ -2937,7 +4564,9 @@ def padded_steps(
     for key, array in arrays.items():
         field = model.field_of(key)
         if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
+            if (count := array.shape[-1 - len(field.shape)] - (field.role == "times")) > most and lengths_keys(model)[
+                clock
+            ] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
                     f"rest is padding, add {as_option(model, 'lengths', clock)}"
@@ -2995,551 +4624,145 @@ def in_model_dtype(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
+# The option `sampler=`: which of Sobol's dimensions each draw takes, and which blocks of samples are independent.
 
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
-#: its marks, or 0), and 0 if it is not wanted.
-SETTINGS_PER_ARRAY = 3
-WANTED, POOLED = 1, 2
-#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
-SIZE_OF_KEPT = -2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
+ERROR_BLOCKS = 64
+#: Sobol's points are scrambled from so many to twice as many times for a standard error. More would cost accuracy.
+FEWEST_SCRAMBLES = 16
 
 
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ("time",)
-    #: Whether ragged rows come in no order of length, as they do with several clocks.
-    unsorted: bool = False
-    #: Which phase of a pullback it runs, unless it runs the whole.
-    phase: str = ""
+def takes_sampler(model: Description) -> bool:
+    """An input of that name comes first."""
+    return "sampler" not in model.named("data", "series")
 
 
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
+def as_sampler(given: Any) -> str:
+    if not isinstance(given, str) or given not in SAMPLERS:
+        raise ValueError(f"sampler must be one of {', '.join(map(repr, SAMPLERS))}, and got {given!r}")
+    return str(given)
 
 
-# ----------------------------------------------------------------------------------------------------------------------
-# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
+def settle_sampler(plan: Any, arrays: dict[str, np.ndarray], given: Any) -> None:
+    """Every run on these arrays then takes it."""
+    if (sampler := as_sampler(given)) == SOBOL and plan.samples > 2 ** (DIGITS - 1):
+        raise ValueError(f'sampler="sobol" has 2**{DIGITS - 1} points, and got samples={plan.samples}')
+    if sampler != ORDINARY:
+        arrays["call:sampler"] = np.array(SAMPLERS.index(sampler))
 
 
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+def sampler_of(arrays: dict[str, Any]) -> str:
+    return SAMPLERS[arrays["call:sampler"].item()] if "call:sampler" in arrays else ORDINARY
 
 
-def require_limits(plan: Any, start: int = 0) -> None:
-    """`start` is the size of the furthest time that the call resumes from."""
-    for formula, most, message in plan.model.limits:
-        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
-            raise ValueError(message.replace("{count}", str(reach)))
+def error_blocks(samples: int, sampler: str = ORDINARY) -> list[tuple[int, int]]:
+    """The first sample and the number of samples of each block that a standard error is taken from.
+
+    A block holds whole pairs, or a power of 2 of Sobol's points. The last takes what is left over.
+    """
+    unit = 2 if sampler == ANTITHETIC else 1
+    if samples < 2 * unit:
+        raise ValueError(f"stderr needs at least {2 * unit} samples, and got {samples}")
+    if sampler == SOBOL:
+        unit = 1 << max((samples // FEWEST_SCRAMBLES).bit_length() - 1, 0)
+    blocks = min(units := samples // unit, ERROR_BLOCKS)
+    return [(a, b - a) for a, b in itertools.pairwise([*(units * k // blocks * unit for k in range(blocks)), samples])]
 
 
-def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)}
-    for key in plan.resumed:
-        require_moving_clock(plan, key, arrays)
-        is_whole = key in plan.entry_point.integers
-        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
-    return times
+def with_ties_broken(plan: Any, mean: np.ndarray, errors: np.ndarray, totals_of: Callable[..., Any]) -> np.ndarray:
+    """Every scramble may put as many points past a step, though the mean is then off by about one sample's weight.
+
+    Where the blocks agree to rounding, uneven parts of them show that weight, which is 0 for a constant.
+    """
+    is_tied = errors < np.finfo(plan.dtype).eps * abs(mean)
+    added = [np.full(math.prod(plan.results[key]), key.startswith("grad:")) for key in plan.added]
+    if not (is_tied & np.concatenate([np.ones(plan.sums_length, bool), *added])).any():
+        return errors
+    parts = [(first, count // 3 | 1) for first, count in error_blocks(plan.samples, SOBOL)]
+    squares = sum((totals - count * mean) ** 2 for (_, count), totals in zip(parts, totals_of(parts), strict=True))
+    return np.where(is_tied, np.maximum(errors, np.sqrt(squares / len(parts)) / plan.samples), errors)
 
 
-def time_name(key: str) -> str:
-    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+def own_noises(model: Description) -> list[str]:
+    """What an estimator or a watch draws for itself is always ordinary."""
+    return sorted(f"noise:{name}" for name in draw_names(model))
 
 
-def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(
-            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
-        )
-    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
-    return time.astype(np.int64, copy=False)
+def bridged_noises(model: Description) -> tuple[str, ...]:
+    """The Gaussian noise of the steps in continuous time, whose sums count for more than any one step."""
+    fields = {key: model.fields[key] for key in own_noises(model) if model.has_duration}
+    return tuple(key for key, own in fields.items() if (own.per, own.clock, own.uniform) == (PER_STEP, "time", False))
 
 
-def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
-    clock = key.removeprefix("start:")
-    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
-        return
-    if key in plan.entry_point.integers and STEPS + clock not in (()):
-        return
-    start = float(np.abs(arrays[key]).max(initial=0))
-    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
-    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
-            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
-        )
+class Dimensions(NamedTuple):
+    """An entry's dimension is its draw's `first`, plus its place there, plus `stride` for each step or node before it.
 
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-
-
-def layout_costs(plan: Any) -> dict[str, float]:
-    """The cost of a Hessian or a Jacobian is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
-        # A caller's own direction is the only one.
-        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
-            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
-    return costs
-
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
-
-
-class Extents:
-    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
-        self.model, self.shapes = model, shapes
-        self.batched: set[str] = set()
-        self.by_sample: set[str] = set()
-        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.steps_given = steps = by_clock(model, "steps", steps)
-        self.sizes = self._sizes(steps)
-        self.batch = self._batch()
-        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
-        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
-        self.steps = max(self.steps_on.values(), default=0)
-        self.steps_option = self.steps
-
-    def per(self, key: str) -> str:
-        return self.model.field_of(key).per
-
-    def _formulas(self, key: str) -> tuple[str, ...]:
-        return self.model.field_of(key).shape
-
-    def _read_axes(self, samples: int | None) -> int:
-        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
-        undecided = []
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
-            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
-                raise self._wrong_shape(key)
-            if field.sampled and is_start and extra == 1:
-                undecided.append(key)
-            elif extra:
-                self.by_sample |= {key} if field.sampled else set()
-                self.batched |= {key} if extra > field.sampled else set()
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
-        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
-        if not samples and self.model.is_random:
-            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
-        has_batch = bool(self.batched)
-        for key in undecided:
-            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
-            could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
-                time = argument_name(f"start:{self.model.field_of(key).clock}")
-                raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
-                    "batch axis for the first and as a scalar for the second"
-                )
-            (self.by_sample if could_be_samples else self.batched).add(key)
-        return samples or 1
-
-    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
-        def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
-
-        field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
-        axes += map(size_name, field.shape)
-        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
-        if (field.role, field.per) == ("data", PER_CALL) and not because:
-            because = " with no batch axis, as the penalty reads it once for all examples"
-        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
-
-    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
-        lengths, unsettled = [], {}
-        lengths += [
-            (formula, length, key)
-            for key, shape in self.shapes.items()
-            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
-        ]
-        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
-
-        def broken_by(trial: dict[str, int]) -> str | None:
-            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
-
-        def is_allowed(trial: dict[str, int]) -> bool:
-            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not broken_by(trial)
-
-        # A size that only an input left out would have settled can be anything that the model allows.
-        for name in self.model.sizes:
-            if name not in sizes:
-                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
-                sizes[name], origins[name] = next(allowed, 1), "default"
-        for formula, length, key in lengths:
-            if formula_value(formula, sizes) != length:
-                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
-                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := broken_by(sizes):
-            raise ValueError(broken)
-        return sizes
-
-    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
-        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
-            if count != expected:
-                raise ValueError(
-                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
-                )
-        return next(iter(counts.values()), None)
-
-    def _batch(self) -> int | None:
-        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
-        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
-        if columns and len(columns) == len(counts):
-            name, count = argument_name(columns[0]), counts[columns[0]]
-            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
-            raise ValueError(
-                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
-            )
-        return self._agreed("examples", counts)
-
-    def _steps(self, clock: str, given: Any) -> int:
-        counts = {}
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            if field.per == PER_STEP and field.clock == clock:
-                counts[key] = shape[-1 - len(field.shape)]
-            elif OWN_STEPS + clock in field.shape:
-                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
-        what = "steps"
-        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            option = as_option(self.model, "steps", clock)
-            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
-        return steps
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
-
-
-class Plan(Extents):
-    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    `table[group, digits, dimension]` is what that group of a point's number adds to its word. Past those `covered`,
+    there are no direction numbers.
     """
 
-    phase = WHOLE
+    first: dict[str, int]
+    stride: int
+    covered: int
+    table: np.ndarray
 
-    def __init__(
-        self,
-        model: Description,
-        entry_point: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-        of: tuple[str, ...] = (),
-    ) -> None:
-        #: The keys of the tangents that are wanted.
-        self.of = of
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.wrt = wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
-            entry_point = "tangent"
-        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
-        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
-        if entry_point == "forward" and not self.has_loss:
-            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+def sobol_dimensions(plan: Any) -> Dimensions:
+    """The earlier dimensions are the more even. They go to the draws that are made once."""
+    if SOBOL not in plan.launches:
+        model, keys = plan.model, own_noises(plan.model)
+        stepped = [key for key in keys if model.fields[key].per == PER_STEP]
+        keys.sort(key=stepped.__contains__)
+        sizes = {key: math.prod(model.shape_of(key, plan.sizes)) for key in keys}
+        first, stride = itertools.accumulate(sizes.values(), initial=0), sum(map(sizes.__getitem__, stepped))
+        # A bridge takes its normals in pairs.
+        needed = sum(sizes.values()) + stride * (plan.steps + plan.steps % 2 - 1)
+        table = sobol_table(1 << (max(needed, 1) - 1).bit_length())
+        count = table.shape[-1] - SPARE_DIMENSIONS
+        plan.launches[SOBOL] = Dimensions(dict(zip(keys, first, strict=False)), stride, count, table)
+    return plan.launches[SOBOL]
 
-        super().__init__(model, shapes, steps, samples)
-        #: The clocks that have lengths, with their keys.
-        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
-        #: The keys of the times that the call resumes from.
-        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        #: Whether every example takes all the steps, and there are some.
-        self.is_whole = not self.lengths and all(self.steps_on.values())
-        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
-        self.end_to_end = end_to_end(self, self.steps_given)
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
-        self.indices = {
-            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.has_time)
-        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
-        self.state_bytes = (
-            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+
+@functools.cache
+def joe_and_kuo() -> tuple[np.ndarray, np.ndarray]:
+    """Each dimension's primitive polynomial and first direction numbers. To import scipy.stats would take longer."""
+    if (scipy := find_spec("scipy")) is None:
+        raise ModuleNotFoundError('sampler="sobol" takes its direction numbers from SciPy: install it', name="scipy")
+    with np.load(Path(str(scipy.origin)).with_name("stats") / "_sobol_direction_numbers.npz") as stored:
+        return stored["poly"].astype(np.uint32), stored["vinit"].astype(np.uint32)
+
+
+def direction_numbers(count: int) -> np.ndarray:
+    """Binary fractions, with the axes (digit of the point's number, dimension)."""
+    polynomials, initial = (part[:count] for part in joe_and_kuo())
+    degrees, every = np.frexp(polynomials)[1].astype(np.uint32) - 1, np.arange(len(polynomials))
+    numbers = np.zeros((DIGITS, len(polynomials)), np.uint32)
+    for digit in range(DIGITS):
+        new = numbers[digit - degrees.astype(int), every] >> degrees
+        for lag in range(1, min(digit, int(degrees.max())) + 1):
+            new ^= numbers[digit - lag] * ((polynomials << lag >> degrees & 1) * (degrees >= lag))
+        given = initial[:, min(digit, initial.shape[1] - 1)] << DIGITS - 1 - digit
+        numbers[digit] = np.where(
+            degrees == 0, np.uint32(1 << DIGITS - 1 - digit), np.where(digit < degrees, given, new)
         )
-        self._lay_out_sums()
-        self._lay_out_results()
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (
-            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
-        ):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.columns = 0
-        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
-            shape = model.shape_of(name, self.sizes)
-            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
-            self.columns += math.prod(shape)
-        self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        if self.directions > 1:
-            self._lay_out_directions()
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text)
-            for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
-            # One that ends in a name bears on the gradient for that alone.
-            if set(key.split(":")[2:]) <= set(wrt)
-        ]
-        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
+    return numbers
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
 
-    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
-        if (key := (entry_point, of)) not in self.others:
-            self.others[key] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
-            )
-        return self.others[key]
+def reversed_digits(words: np.ndarray) -> np.ndarray:
+    """Of 32-bit integers, as int32."""
+    flipped: Any = words.view(np.uint32).byteswap()
+    for shift, mask in (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555):
+        flipped = (flipped & mask) << shift | flipped >> shift & mask
+    return flipped.view(np.int32)
 
-    def with_state(self) -> Plan:
-        """The same call, with the final states among its results."""
-        if not self.has_state:
-            if "with state" not in self.others:
-                twin = copy.copy(self)
-                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
-                twin._lay_out_results()
-                self.others["with state"] = twin
-            return self.others["with state"]
-        return self
 
-    def forward_phase(self) -> Plan | None:
-        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
-        if "forward phase" not in self.others:
-            is_lean = self.entry_point is not self.model.entry_points["forward"]
-            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
-            if entry_point and entry_point.has_phases:
-                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
-                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
-                twin.phase, twin.strides = FORWARD, dict(self.strides)
-                # Both phases must take the same layout, and share out the rows alike.
-                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
-                twin._lay_out_inputs()
-                self.others["forward phase"] = twin
-        return self.others.get("forward phase")
-
-    def backward_phase(self) -> Plan:
-        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
-        if "backward phase" not in self.others:
-            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
-            places = {place.start for key, (place, _) in self.sums.items() if key in made}
-            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
-            self.others["backward phase"] = twin
-        return self.others["backward phase"]
-
-    def dtype_of(self, key: str) -> np.dtype:
-        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
-
-    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
-        return steps + self.model.shape_of(key, self.sizes)
-
-    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
-        place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
-
-    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
-        """Gives the whole shape of the array."""
-        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
-        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return ((self.examples,) if has_batch_axis else ()) + shape
-
-    def _lay_out_inputs(self) -> None:
-        """What the caller leaves out is 0, shared by all examples."""
-        self.defaults: dict[str, np.ndarray] = {}
-        for key, per in self.entry_point.inputs.items():
-            role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
-            if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
-            elif role in ("weight", "given"):
-                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
-            elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
-        #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
-
-    def _lay_out_sums(self) -> None:
-        #: Where each sum lies in the one array that holds them all, and its shape.
-        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.sums_length = 0
-        for key in self.entry_point.sums:
-            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
-                continue
-            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
-            self.sums_length += math.prod(shape)
-        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
-        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
-        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
-
-    def _lay_out_results(self) -> None:
-        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
-        self.results: dict[str, tuple[int, ...]] = {}
-        self.added: list[str] = []
-        self.pooled: list[str] = []
-        for key, per in self.entry_point.results.items():
-            role, _, name = key.partition(":")
-            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
-                continue
-            if role in ("tangent", "score", "jacobian") and key not in self.of:
-                continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
-                continue
-            field, has_batch_axis = self.model.field_of(key), self.batch is not None
-            has_sample_axis = field.sampled
-            if role == "grad":
-                source = f"start:{name}" if field.role == "state" else name
-                has_batch_axis = (
-                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
-                )
-                has_sample_axis = source in self.by_sample
-            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
-            self.by_sample |= {key} if has_sample_axis else set()
-            if key in self.entry_point.added:
-                self.added.append(key)
-                if self.is_sampled or (not has_batch_axis and self.examples != 1):
-                    self.pooled.append(key)
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        #: The results that are int64.
-        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
-        self.of_other_types = self.widened + self.integers
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
-        require_memory(self.result_bytes)
-
-    def _lay_out_directions(self) -> None:
-        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
-        for key in [key for key in self.defaults if key.startswith("direction:")]:
-            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
-        require_memory(self.result_bytes * self.directions)
+@functools.lru_cache(4)
+def sobol_table(count: int) -> np.ndarray:
+    words = reversed_digits(direction_numbers(count)).reshape(DIGITS // DIGITS_IN_GROUP, DIGITS_IN_GROUP, -1)
+    table = np.zeros((len(words), 2**DIGITS_IN_GROUP, words.shape[-1] + SPARE_DIMENSIONS), np.int32)
+    for digit in range(DIGITS_IN_GROUP):
+        filled = table[..., :-SPARE_DIMENSIONS]
+        filled[:, 2**digit : 2 ** (digit + 1)] = filled[:, : 2**digit] ^ words[:, digit, None]
+    return table
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3590,6 +4813,262 @@ class Pool:
         self.is_swept = False
         for shelf in self.shelves:
             shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The hashes that scramble Sobol's points, written once for NumPy's arrays and for staged values.
+
+#: Of SplitMix64, from Steele, Lea and Flood, "Fast splittable pseudorandom number generators" (2014).
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+#: Even, so that the product's digit depends only on those before it.
+BENDING_FACTORS = (0x6A09E666, 0x3C6EF372)
+
+
+def hashed_key(key: Any, counter: Any) -> Any:
+    """The word at this place of the key's sequence."""
+    word = key + (counter + 1) * (GOLDEN_GAMMA - 2**64)
+    for shift, factor in MIXING_ROUNDS:
+        word = (word ^ (word >> shift) & (1 << 64 - shift) - 1) * (factor - 2**64)
+    return word ^ (word >> 31) & (1 << 33) - 1
+
+
+def scrambled(word: Any, factor: Any, shift: Any) -> Any:
+    """Flips each digit by a function of those before it, as Owen's scrambling does. The two keys are random words.
+
+    The affine step alone makes each point uniform, and gives each pair the law that Owen's would, so the same variance.
+    But most of that would lie in rare keys, which a few replicates miss. The steps around it spread it over all keys.
+    """
+    word = word + (factor >> 16)
+    word = word ^ word * BENDING_FACTORS[0]
+    word = word * (factor | 1) + shift
+    return word ^ word * BENDING_FACTORS[1]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# A Brownian bridge that pins a path's area as well as its end, written once for NumPy's arrays and for staged values.
+
+EVEN_TURN = 0.5**0.5, 0.5**0.5
+
+
+def turn_between(first: Any, second: Any, root: Callable[[Any], Any]) -> Any:
+    """The cosine and the sine whose squares are in this ratio."""
+    return root(first / (first + second)), root(second / (first + second))
+
+
+def turns_of_run(left: Any, right: Any, root: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+    """For parts of so many steps. Twelve times a ramp's square is n³ - n, of which a step between them has the rest."""
+    ramps = left * (left * left - 1), right * (right * right - 1)
+    step = 3 * left * right * (left + right)
+    return turn_between(step, ramps[0] + ramps[1], root), turn_between(left, right, root), turn_between(*ramps, root)
+
+
+def turned(x: Any, y: Any, turn: Any) -> tuple[Any, Any]:
+    return turn[0] * x - turn[1] * y, turn[1] * x + turn[0] * y
+
+
+def parts_of_run(run: Any, normals: Any, turns: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The mean and the tilt of the earlier part, and of the later."""
+    (mean, tilt), (bend, wiggle) = run, normals
+    rise, tilts = turned(tilt, wiggle, turns[0])
+    earlier, later = zip(turned(mean, rise, turns[1]), turned(tilts, bend, turns[2]), strict=True)
+    return earlier, later
+
+
+def rank_of_run(run: Any, level: Any, steps: Any) -> Any:
+    """That of the first normal which splits this one among the runs of 2**level steps."""
+    return 2 * ((steps - 1 >> level) + 1 + run)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs an entry point that reduces over samples: one kernel after another, with the reductions in between.
+
+#: The terms that a window holds at most, unless one sample of each example has more.
+MOST_TERMS = 2**20
+PLACE_OF_FIRST_ROW = Window._fields.index("first_row")
+
+
+def peak_of(terms: np.ndarray, axis: int, is_rest_needed: bool) -> Any:
+    """Unless the rest is needed by itself, it is right only to the rounding of the top, which takes half the time."""
+    top = shift = terms.max(axis, keepdims=True)
+    if is_rest_needed:
+        terms = terms.copy()
+        np.put_along_axis(terms, terms.argmax(axis, keepdims=True), -np.inf, axis)
+        shift = terms.max(axis, keepdims=True)
+    ratios = terms - (shift := np.where(np.isfinite(shift), shift, 0))
+    rest = np.exp(ratios, ratios).sum(axis, np.float64, keepdims=True) - (not is_rest_needed)
+    return top, np.log(np.maximum(rest, 0)) + shift
+
+
+def higher_peak(a: Any, b: Any) -> Any:
+    return np.maximum(a[0], b[0]), np.logaddexp(np.logaddexp(a[1], b[1]), np.minimum(a[0], b[0]))
+
+
+class Rounds:
+    """One run of a plan. `run` takes a round's plan and arrays to its kernel."""
+
+    def __init__(self, run: Callable[[Plan, dict[str, Any]], Any], plan: Plan, arrays: dict[str, Any]) -> None:
+        self.run, self.plan, self.arrays = run, plan, arrays
+        window, self.axis = Window(*arrays["call:window"].tolist()), int(plan.batch is not None)
+        self.samples = window.samples
+        if window.samples != window.rows_per_example:
+            raise TypeError(f"{plan.model.name} reduces over samples, so it cannot be run on a part of them")
+        #: The reductions so far, as later rounds read them, and the peaks of the terms.
+        self.known: dict[str, Any] = {"option:samples": np.array(self.samples, plan.dtype)}
+        #: The window that was run last, and its terms.
+        self.latest: tuple[range, dict[str, Any]] = range(0), {}
+        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault(
+            "rounds", needed_rounds(plan)
+        )
+
+    def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Any]] | None = None) -> Any:
+        """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
+        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        with np.errstate(all="ignore"):
+            for name, is_sampled in self.rounds:
+                if not is_sampled:
+                    own, found = self.of_window(name, range(1))
+                else:
+                    own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
+                layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
+                for key, (place, _) in layout.sums.items():
+                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                for key, value in found.items():
+                    if key.startswith("terms:"):
+                        self._keep_peak(key, value)
+                    elif key.startswith("pool:"):
+                        self.known[key] = (value / self.samples if is_sampled else value).astype(plan.dtype, copy=False)
+                    else:
+                        value = value * repeats if key in layout.added else value
+                        results[key] = value if key in plan.integers else np.asarray(value, plan.dtype)
+        return sums, results
+
+    def _keep_peak(self, key: str, peak: Any) -> None:
+        mean = np.logaddexp(*peak).squeeze(self.axis) - math.log(self.samples)
+        self.known |= {key: peak, key.replace("terms", "pool"): np.asarray(mean, self.plan.dtype)}
+
+    def part(self, name: str, first: int, count: int) -> Any:
+        """A round's totals over some samples, with a peak in the place of any terms."""
+        starts = range(first, first + count, self.length)
+        return self.joined(self._reduced(name, range(at, min(at + self.length, first + count))) for at in starts)
+
+    def _reduced(self, name: str, window: range) -> Any:
+        sums, results = self.of_window(name, window)
+        for key in [key for key in results if key.startswith("terms:")]:
+            results[key] = peak_of(results[key], self.axis, self.plan.model.has_pooled_scores)
+        return sums, results
+
+    def joined(self, parts: Iterable[Any]) -> Any:
+        """Those of consecutive samples, as one."""
+        sums, results = next(parts := iter(parts))
+        plan, stretches = self.plan, {key: [x] for key, x in results.items() if key in self.plan.by_sample}
+        for more, further in parts:
+            sums = np.add(sums, more, dtype=np.float64)
+            for key, value in further.items():
+                if key in stretches:
+                    stretches[key].append(value)
+                elif key.startswith("terms:"):
+                    results[key] = higher_peak(results[key], value)
+                elif key.startswith("pool:") or key in plan.added:
+                    results[key] = np.add(results[key], value, dtype=np.float64)
+        for key, own in stretches.items():
+            results[key] = np.concatenate(own, self._sample_axis(key, own[0])) if own[1:] else own[0]
+        return sums, results
+
+    def _sample_axis(self, key: str, array: np.ndarray) -> int:
+        return array.ndim - len(self.plan.row_shape(key, self.plan.per(key))) - 1
+
+    def of_window(self, name: str, window: range) -> Any:
+        plan, arrays = self.plan.with_samples(len(window), name), self.arrays | self.known
+        arrays["call:window"] = place = arrays["call:window"].copy()
+        place[0] = len(window)
+        place[PLACE_OF_FIRST_ROW] += window.start
+        for key in plan.entry_point.inputs:
+            if key.startswith(("shares:", "others:")):
+                arrays[key] = self._from_terms(key, window).astype(plan.dtype, copy=False)
+            elif key == "weight:penalty":
+                arrays[key] = np.array(arrays.get(key, 1) * (len(window) / self.samples), plan.dtype)
+            elif key in plan.by_sample and key in arrays and len(window) < self.plan.samples:
+                before = (slice(None),) * (key in plan.batched)
+                arrays[key] = arrays[key][(*before, slice(window.start, window.stop))]
+        sums, results = self.run(plan, arrays)
+        if terms := {key: value for key, value in results.items() if key.startswith("terms:")}:
+            self.latest = window, self.latest[1] | terms if self.latest[0] == window else terms
+        return sums, results
+
+    def _from_terms(self, key: str, window: range) -> np.ndarray:
+        """For each sample, its share in a log-mean-exp, or the log-mean-exp of the other samples."""
+        role, _, number = key.partition(":")
+        if (source := f"terms:{number}") not in self.latest[1] or self.latest[0] != window:
+            entry_points = self.plan.model.entry_points
+            self.of_window(next(name for name, _ in self.rounds if source in entry_points[name].results), window)
+        terms, (top, rest) = self.latest[1][source], self.known[source]
+        ratios, whole = np.exp(terms - top), 1 + np.exp(rest - top)
+        if role == "shares":
+            return np.multiply(ratios, (self.samples / whole).astype(ratios.dtype), ratios)
+        if self.samples == 1:
+            return np.zeros_like(ratios)
+        return np.where(terms == top, rest, top + np.log(whole - ratios)) - math.log(self.samples - 1)
+
+
+def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
+    """The rounds that lead to a result which the call wants, and the samples in a window."""
+    rounds, wanted, entry_points = list[tuple[str, bool]](), set(plan.sums) | set(plan.results), plan.model.entry_points
+    for name, is_sampled in reversed(plan.entry_point.rounds):
+        own = entry_points[name]
+        if not wanted.isdisjoint([*own.sums, *own.results]):
+            rounds.insert(0, (name, is_sampled))
+            numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
+            wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
+    size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
+    return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3704,6 +5183,9 @@ class NotPlain(TypeError):
 
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    #: The second model of an adaptive ODE.
+    mesher: Any
 
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
@@ -3830,7 +5312,9 @@ class Caller:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        shapes = {
+            key: x.shape for key, x in arrays.items() if not key.startswith(("call:window", "call:sampler", "step:"))
+        }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
@@ -3880,6 +5364,9 @@ class Caller:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
+
+    def rounds(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Rounds:
+        return Rounds(functools.partial(Caller.run, self), plan, arrays)
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
@@ -3969,23 +5456,6 @@ def joined_places(places: list[slice], first: int = 0) -> Any:
     return slice(first, stop) if not places or places[-1].stop == stop else np.r_[tuple(places)]
 
 
-def curvatures_in(plan: Plan) -> Any:
-    """Where the sums of a "curvature" plan hold the parameters in `wrt`."""
-    if (rows := plan.launches.get("call:rows")) is None:
-        rows = plan.launches["call:rows"] = joined_places([plan.sums[f"curvature:{name}"][0] for name in plan.wrt])
-    return rows
-
-
-def hessian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    count, rows = plan.columns, curvatures_in(plan)
-    require_memory(count**2 * plan.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-    matrix = np.empty((count, count), plan.dtype)
-    for columns, directions in unit_directions(plan):
-        sums = interface.run(plan, arrays | directions)[0].reshape(-1, plan.directions)
-        matrix[:, columns] = sums[rows, : columns.stop - columns.start]
-    return matrix
-
-
 def jacobian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
     """Of the one result of a "pushforward" plan, with the columns as its last axis."""
     ((key, shape),) = plan.results.items()
@@ -4051,11 +5521,6 @@ def hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> t
     require_entry_point(interface.model, "curvature", "hessian")
     plan = plan_like(interface, "curvature", like, arrays := arrays | directions)
     return plan, interface.run(plan, arrays)[0]
-
-
-def flat_hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> np.ndarray:
-    plan, sums = hessian_times(interface, like, arrays, directions)
-    return sums[curvatures_in(plan)]
 
 
 def curvatures_by_name(plan: Plan, sums: np.ndarray) -> Any:
@@ -4154,14 +5619,6 @@ def _require_room(forward: Plan, axes: tuple[int, ...], columns: int) -> None:
 def plan_for(interface: Any, entry_point: str, like: Plan, wrt: tuple[str, ...], of: tuple[str, ...]) -> Plan:
     """The same call, perhaps of the model's complete module."""
     return Plan(interface.model, entry_point, like.shapes, wrt, like.steps_option, like.samples, like.threads, of)
-
-
-def hessian_matrix(interface: Any, plan: Plan, arrays: Any) -> np.ndarray:
-    """`plan` is of the "curvature" entry point."""
-    if (route := plan.launches.get("call:hessian")) is None:
-        route = functools.partial(hessian_by_columns, interface, plan)
-        plan.launches["call:hessian"] = route
-    return route(arrays)
 
 
 def jacobian_matrix(interface: Any, forward: Plan, arrays: Any, of: Any) -> np.ndarray:
@@ -4265,49 +5722,123 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The value that a parameter starts from.
-
-#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
-LEAST_SHARE_OF_BOUND = 2**-10
-#: The share of its room that a random start fills, so that no entry lies close to a bound.
-SHARE_OF_ROOM = 0.9
+# Second derivatives of a sampled model. Each product with a direction is the gradient of its second model.
 
 
-def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(numbers, shape)
-    except ValueError:
-        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+def _second_order(interface: Any, like: Plan, arrays: Any) -> tuple[Any, Plan]:
+    """The complete interface, and its plan for the same call. `arrays` have the directions."""
+    if not interface.parameters:
+        raise TypeError(f"{like.model.name} has no parameters")
+    interface = interface.completed(for_hessian=True)
+    for name in like.wrt or interface.parameters * (SAMPLED_HVP not in interface.model.entry_points):
+        if reason := interface.model.fields[name].no_hessian:
+            raise ValueError(reason)
+    if (plan := plan_like(interface, SAMPLED_HVP, like, arrays)).is_large:
+        interface.require_room(plan, arrays)
+    return interface, plan
 
 
-def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
-    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
-    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
-    if field.init is not None:
-        start = broadcast_setting(name, "init", field.init, shape)
-    else:
-        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
-    if field.lower is None and field.upper is None:
-        return start.astype(dtype)
-    lower = np.asarray(-np.inf if field.lower is None else field.lower)
-    upper = np.asarray(np.inf if field.upper is None else field.upper)
-    broadcast_setting(name, "lower", lower, shape)
-    broadcast_setting(name, "upper", upper, shape)
-    if field.init is None:
-        start = moved_inside(start, glorot, lower, upper)
-    # Rounding must not cross a bound.
-    nearest = start.astype(dtype)
-    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
-    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+def sampled_hessian_times(interface: Any, like: Plan, arrays: Any, stderr: bool) -> tuple[Any, Any]:
+    """By name, the products and, if they are asked for, their errors."""
+    interface, plan = _second_order(interface, like, arrays)
+    if not stderr:
+        return interface.gradients(plan, *interface.run(plan, arrays)), {}
+    result = interface.estimate(plan, arrays, stderr)
+    return result.grad, {name: result.stderr[name] for name in result.grad}
 
 
-def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
-    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
-    room = np.minimum(room, upper / 2 - lower / 2)
-    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
-    return np.where((lower < -reach) & (reach < upper), start, moved)
+def sampled_hessian(interface: Any, like: Plan, arrays: Any, stderr: bool) -> Any:
+    """The mean of the products with the unit directions and their transpose, which are both unbiased."""
+    count = like.columns
+    needed = count**2 * (8 * (ERROR_BLOCKS + 4) if stderr else 2 * like.dtype.itemsize)
+    require_memory(needed, f"a hessian in {count:,} parameters", "name less in wrt=, or use hvp")
+    resting = {f"direction:{name}": np.zeros(shape, like.dtype) for name, (_, shape) in like.places.items()}
+    interface, plan = _second_order(interface, like, arrays | resting)
+    columns = _Columns(interface, plan, arrays)
+    if not (stderr and count):
+        matrix = columns.matrix(plan, arrays)
+        return (matrix, matrix.copy()) if stderr else matrix
+    return columns.with_errors()
+
+
+class _Columns:
+    def __init__(self, interface: Any, plan: Plan, arrays: Any) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        self.rows = joined_places([plan.sums[f"grad:{name}"][0] for name in plan.places])
+
+    def _each(self, arrays: Any) -> Iterator[Any]:
+        return (arrays | directions for _, directions in unit_directions(self.plan))
+
+    def matrix(self, plan: Plan, arrays: Any) -> np.ndarray:
+        matrix = np.empty((self.plan.columns,) * 2, self.plan.dtype)
+        for row, own in zip(matrix, self._each(arrays), strict=True):
+            row[:] = self.interface.run(plan, own)[0][self.rows]
+        return (matrix + matrix.T) / 2
+
+    def _totals(self, windows: tuple[tuple[int, int], ...]) -> np.ndarray:
+        """All that is averaged, for each column and each block of samples. The two estimates of an entry are joined."""
+        interface, plan, found = self.interface, self.plan, []
+        for own in self._each(self.arrays):
+            own = interface.with_baselines(plan, own)
+            found.append(np.stack(list(interface.totals_of(plan, own, windows))))
+        totals = np.stack(found)
+        totals[..., self.rows] = (totals[..., self.rows] + totals[..., self.rows].transpose(2, 1, 0)) / 2
+        return totals
+
+    def with_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        plan, sampler, totals = self.plan, sampler_of(self.arrays), functools.cache(self._totals)
+        blocks = tuple(error_blocks(plan.samples, sampler))
+        matrix, errors = np.empty((2, plan.columns, plan.columns), plan.dtype)
+        for k in range(plan.columns):
+            counted = zip((count for _, count in blocks), totals(blocks)[k], strict=True)
+            further = (lambda windows, k=k: totals(tuple(windows))[k]) if sampler == SOBOL else None
+            result = self.interface.summarise(plan, self.arrays, counted, {}, further)
+            for whole, parts in ((matrix, result.grad), (errors, result.stderr)):
+                whole[k] = np.concatenate([parts[name].ravel() for name in plan.places])
+        return matrix, errors
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
+
+
+def needs_mesh(inputs: Mapping[str, Any]) -> bool:
+    """Whether a call asks for more than one duration in even, whole steps."""
+    duration, substeps = inputs.get("duration"), inputs.get("substeps")
+    is_divided = substeps is not None and not (type(substeps) is int and substeps == 1)
+    has_axis = hasattr(duration, "__len__") and not isinstance(duration, str) and getattr(duration, "ndim", 1) > 0
+    return bool(is_divided or has_axis or inputs.get("times") is not None)
+
+
+def only_even_steps(model: Description) -> TypeError:
+    return TypeError(
+        f"here {model.name} takes only one duration in even steps: for times=, substeps= or several durations, "
+        f'declare it with class {model.name}(sg.Model, times="any")'
+    )
+
+
+def even_duration(model: Description, inputs: dict[str, Any]) -> float:
+    """Takes the options of time out of the `inputs` of a call that needs no mesh."""
+    if "times" in inputs or "substeps" in inputs or "tolerance" in inputs or type(inputs.get("duration")) is not float:
+        if needs_mesh(inputs):
+            raise only_even_steps(model)
+        fineness(model, inputs)
+        inputs.pop("times", None)
+    return as_duration(inputs.pop("duration", None))
+
+
+def fineness(model: Description, inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Takes out of `inputs` what says how finely the steps are cut."""
+    substeps, tolerance = inputs.pop("substeps", None), inputs.pop("tolerance", None)
+    if tolerance is not None:
+        raise TypeError(
+            f"{model.name} takes fixed steps, so it has no tolerance: give substeps=, or for an ODE declare the model "
+            'with scheme="dopri5"'
+        )
+    count = 1 if substeps is None else as_count("substeps", substeps, 1)
+    if count > 1 and "time" in model.stacked_clocks:
+        raise ValueError(f"{model.name} has a stack over time, which has no room for substeps: give more steps instead")
+    return {"step:substeps": np.array(count)}
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4317,6 +5848,17 @@ def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.n
 class Interface(Caller):
     #: Gives the interface of the model's complete module. `sg.compile` sets it.
     complete: Callable[[], Any] | None = None
+
+    #: Gives the module of the same model for any times, if this one takes only even steps. `sg.compile` sets it.
+    for_any_times: Callable[[], Any] | None = None
+
+    def for_times(self, inputs: Mapping[str, Any]) -> Any:
+        """The interface that takes this call's times."""
+        if not needs_mesh(inputs):
+            return self
+        if self.for_any_times is None:
+            raise only_even_steps(self.model)
+        return self.for_any_times().INTERFACE
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -4359,7 +5901,8 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None))
+        duration = None
+        duration = even_duration(self.model, inputs)
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -4514,9 +6057,9 @@ class Interface(Caller):
             self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
         )
 
-    def completed(self) -> Any:
+    def completed(self, for_hessian: bool = False) -> Any:
         """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
-        if self.model.is_complete:
+        if self.model.is_complete or (not for_hessian):
             return self
         if self.complete is None:
             raise TypeError(
@@ -4540,13 +6083,20 @@ class Interface(Caller):
         plan, arrays = self.prepare("forward", params, inputs, wrt)
         return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
 
-    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
-        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None, stderr: bool = False) -> Any:
+        wrt = self.declared_order("hessian", wrt)
+        return sampled_hessian(self, *self.prepare("gradient", params, inputs, wrt), stderr)
 
-    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
-        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
-        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
-        return as_typed(bends, typed_names(plan, arrays))
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any, stderr: bool = False) -> Any:
+        entry_point = "gradient"
+        plan, arrays = self.prepare(entry_point, params, inputs, self.declared_order("hvp", wrt))
+        directions, names = vector_as_directions(plan, arrays, vector), typed_names(plan, arrays)
+        bends, errors = sampled_hessian_times(self, plan, arrays | directions, stderr)
+        return (as_typed(bends, names), as_typed(errors, names)) if stderr else as_typed(bends, names)
+
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        """The standard errors of what is not sampled."""
+        return np.zeros_like(like)
 
     def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
         wrt = self.declared_order("objective", wrt)
@@ -4592,15 +6142,13 @@ class Objective:
 
     def hessian(self, x: Any) -> np.ndarray:
         """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
-        require_entry_point(self.interface.model, "curvature", "hessian")
-        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
-            float, copy=False
-        )
+        return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
 
     def hvp(self, x: Any, vector: Any) -> np.ndarray:
         """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
         directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
-        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+        bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
+        return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
 
     def output(self, x: Any, name: str) -> np.ndarray:
         """One of the outputs."""
@@ -4635,9 +6183,12 @@ class Objective:
 # ----------------------------------------------------------------------------------------------------------------------
 # Calls of a model with draws: the average over samples, and its standard error.
 
-ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
+#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
+PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
+#: Times its first sample, this turns a seed into that of a block of Sobol's points.
+BLOCK_SEED_STRIDE = 0x2545F4914F6CDD1D
 #: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
 MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
@@ -4706,27 +6257,34 @@ class SampledInterface(SeededInterface):
             "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
         )
         is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
-        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        estimate, spellings = functools.partial(self.estimate, plan if is_late else plan.with_state()), {}
+        result = estimate(arrays, stderr)
         if type(arrays) is not dict or plan.spellings:
             result = respelled(result, spellings := typed_names(plan, arrays))
         if is_late:
             kept = {key: array.copy() for key, array in arrays.items()}
-            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings, stderr))
         return result
 
-    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
-        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+    def _late_state(
+        self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str], stderr: bool
+    ) -> dict[str, Any]:
+        # Sobol's points differ with `stderr`, and the state must be that of the same paths.
+        return as_typed(
+            self.estimate(plan.with_state(), arrays, stderr and sampler_of(arrays) == SOBOL).state, spellings
+        )
 
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        if entry_point == "curvature":
-            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
+        sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
         for key in plan.given:
             noise_field = self.model.fields[key]
         self.settle_seed(plan, arrays, seed)
+        if sampler is not None:
+            settle_sampler(plan, arrays, sampler)
         return plan, arrays
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -4759,6 +6317,25 @@ class SampledInterface(SeededInterface):
             plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
         )
 
+    def run_block(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The same for one of the `error_blocks`. Sobol's are independent only if each is scrambled afresh."""
+        if sampler_of(arrays) == SOBOL:
+            window = arrays["call:window"].copy()
+            window[PLACE_OF_SEED] ^= first * BLOCK_SEED_STRIDE % 2**63
+            arrays = arrays | {"call:window": window}
+        return self.run_window(plan, arrays, first, count)
+
+    def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and the steps of any differences."""
+        return (
+            arrays
+        )
+
+    def pilot_samples(self, plan: Plan) -> int:
+        return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
         return arrays
@@ -4772,9 +6349,9 @@ class SampledInterface(SeededInterface):
         values: dict[str, np.ndarray] = {}
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
-            for first, count in error_blocks(plan.samples):
+            for first, count in error_blocks(plan.samples, sampler_of(arrays)):
                 try:
-                    sums, results = self.run_window(plan, arrays, first, count)
+                    sums, results = self.run_block(plan, arrays, first, count)
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
@@ -4783,7 +6360,15 @@ class SampledInterface(SeededInterface):
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
 
-        return self.summarise(plan, arrays, blocks(), values)
+        totals_of = functools.partial(self.totals_of, plan, arrays)
+        return self.summarise(plan, arrays, blocks(), values, totals_of if sampler_of(arrays) == SOBOL else None)
+
+    def totals_of(self, plan: Plan, arrays: dict[str, np.ndarray], blocks: Iterable[tuple[int, int]]) -> Iterator[Any]:
+        """Those of each block, flattened."""
+        try:
+            yield from (flattened(plan, *self.run_block(plan, arrays, *block)) for block in blocks)
+        except ValueError as fault:
+            raise self._fault_of_all_samples(plan, arrays) or fault from None
 
     def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
         """A failed check counts paths, and one block has only some of them."""
@@ -4799,28 +6384,25 @@ class SampledInterface(SeededInterface):
         arrays: dict[str, np.ndarray],
         blocks: Iterable[tuple[int, np.ndarray]],
         values: dict[str, Any],
+        totals_of: Callable[[list[tuple[int, int]]], Iterable[np.ndarray]] | None = None,
     ) -> Result:
-        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        """The mean and its standard error, from each block's number of samples and flattened totals.
+
+        For Sobol's points, `totals_of` runs further blocks.
+        """
         seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
         with np.errstate(invalid="ignore"):
             for count, totals in blocks:
                 seen, number, gap = seen + count, number + 1, totals / count - mean
                 mean = mean + gap * (count / seen)
                 scatter = scatter + count * gap * (totals / count - mean)
-            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+            spread = np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen))
+            errors = unflattened(plan, with_ties_broken(plan, mean, spread, totals_of) if totals_of else spread)
         sums, results = unflattened(plan, mean)
         result = self.unpack(plan, arrays, sums, values | results)
         result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
         result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
         return result
-
-
-def error_blocks(samples: int) -> list[tuple[int, int]]:
-    """The first sample and the number of samples of each block that a standard error is taken from."""
-    if samples < 2:
-        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
-    blocks = min(samples, ERROR_BLOCKS)
-    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
 
 
 def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:
@@ -4878,11 +6460,68 @@ def showing_progress(activity: str) -> Iterator[None]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
 
+# 2**1200 * 2 / π
+TWO_OVER_PI_BITS = int(
+    "a2f9836e4e441529fc2757d1f534ddc0db6295993c439041fe5163abdebbc561b7246e3a424dd2e006492eea09d1921cfe1d"
+    "eb1cb129a73ee88235f52ebb4484e99c7026b45f7e413991d639835339f49c845f8bbdf9283b1ff897ffde05980fef2f118b"
+    "5a0a6d1f6d367ecf27cb09b74f463f669e5fea2d7527bac7ebe5f17b3d0739f78a5292ea6bfb5fb11f8d5d0856033046fc7b",
+    16,
+)
+# π / 2, as a sum
+HALF_PI_PIECES = {
+    32: (1.5707964, -4.371139e-08, -1.7151245e-15),
+    64: (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
+}  # fmt: skip
+# π / 2, as a sum
+HALF_PI_SHORT_PIECES = {
+    32: (1.5708008, -4.4535846e-06, -8.706138e-10, 6.223372e-14),
+    64: (1.5707963407039642, -1.3909067675399456e-08, 6.12323399538461e-17, 3.5215598651832e-27),
+}  # fmt: skip
 # 2 atanh(s) = 2 s + s³ P(s²)
 LOG_TERMS = {
     32: (0.6666695, 0.39957827, 0.30360562),
     64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
          0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# sin(r) = r + r³ P(r²)
+SIN_TERMS = {
+    32: (-0.16666654, 0.00833209, -0.0001950524),
+    64: (-0.16666666666666624, 0.008333333333320222, -0.0001984126982800258, 2.755731305086133e-06,
+         -2.5050655804570437e-08, 1.589077102719291e-10),
+}  # fmt: skip
+# cos(r) = 1 + r² P(r²)
+COS_TERMS = {
+    32: (-0.5, 0.04166662, -0.0013886602, 2.4375144e-05),
+    64: (-0.5, 0.04166666666666644, -0.001388888888885887, 2.480158728238453e-05, -2.755731265361138e-07,
+         2.087552115271719e-09, -1.1350181068829687e-11),
+}  # fmt: skip
+# r cot(r) = 1 + r² P(r²)
+COT_TERMS = {
+    32: (-0.33333305, -0.022226721, -0.0020956055, -0.00024889232),
+    64: (-0.33333333333333487, -0.022222222222127944, -0.0021164021184219193, -0.00021164019045102786,
+         -2.1377924648184766e-05, -2.163956932403156e-06, -2.2023591410114782e-07, -2.0946048280988162e-08,
+         -3.133649734981146e-09),
+}  # fmt: skip
+# erfinv(x) = x (√π / 2 + w P(w - 25/8)), where w = -log(1 - x²)
+ERFINV_TERMS = {
+    32: (0.24557684, -0.0017339755, -0.0013759232, 0.00020327556, -5.2707637e-06, -2.7586757e-06, 4.3688723e-07,
+         -3.380448e-09, -6.607956e-09, 6.301321e-10),
+    64: (0.24557684391371032, -0.0017339716761990568, -0.0013759037424731864, 0.00020326438666216925,
+         -5.289657164118003e-06, -2.749717194178183e-06, 4.42959363093465e-07, -6.2337740300373414e-09,
+         -7.30771477680488e-09, 1.0224168563548245e-09, 9.216482419146927e-12, -2.0274822040052896e-11,
+         2.3353199126752695e-12, 9.440631483365459e-14, -5.618516231434223e-14, 5.1833944487708056e-15,
+         4.51710638457732e-16, -1.583679354139618e-16, 9.057758990704482e-18, 2.152357482908234e-18,
+         -3.2220342625774898e-19, -1.1637797822979095e-20, 3.394560090481063e-21),
+}  # fmt: skip
+# erfinv(x) = x √w (1 + P(4 / √w - 1)), where w = -log(1 - x²)
+ERFINV_TAIL_TERMS = {
+    32: (-0.04005406, -0.04954528, 0.0049749864, 0.009621515, -0.0062897294, 0.014989586, 0.0042130095, -0.009176342),
+    64: (-0.04005405064711163, -0.0495473038925343, 0.005039389068430029, 0.008864479813496667, -0.002227225891722167,
+         0.005222235637121492, 0.008988255708097175, 0.009068299912985203, -0.012572890200734193, -0.0381764000638732,
+         0.004741435695402183, 0.10539537537825706, 0.008434216742683954, -0.2746743814942896, 0.03222437713553083,
+         0.6787223266928323, -0.4102189082795621, -1.3568922147531375, 1.859547065111151, 1.408116467985368,
+         -4.6652857570855595, 1.7015464006234686, 4.90954598038628, -6.26272081179634, 1.847719795397095,
+         1.06366580000828, -0.6178139007218089),
 }  # fmt: skip
 # sin(π t) = t P(t²)
 HALF_TURN_SIN_TERMS = {
@@ -4957,6 +6596,7 @@ class Target(NamedTuple):
     has_fma: bool
     has_avx512: bool
     is_x86: bool = True
+    has_bfloat16: bool = False
 
     @classmethod
     def of(cls, triple: str, cpu: str, listed: str) -> Target:
@@ -4964,7 +6604,7 @@ class Target(NamedTuple):
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
+            return cls(512, 32, has_fma=True, has_avx512=True, has_bfloat16="+avx512bf16" in features)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
@@ -5492,6 +7132,10 @@ def lanewise(name: str, *operands: Any) -> Value:
     return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values, is_pure=True))
 
 
+def any_lane(condition: Value) -> Value:
+    return condition if condition.lanes == 1 else condition.viewed_as(ir.IntType(condition.lanes)) != 0
+
+
 class Variable:
     """A value that changes as the kernel runs: read and assign `.value`. LLVM keeps it in a register."""
 
@@ -5758,7 +7402,7 @@ def interleaved(rows: list[Value]) -> list[Value]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Makes staged code a built-in function of Python's, which reads its arguments straight from NumPy's arrays.
 
-ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int32": INT32, "uint8": ir.IntType(8)}
 #: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
@@ -6051,12 +7695,53 @@ def flip_sign(x: Value, top_bit: Value) -> Value:
     return (float_bits(x) ^ (top_bit & -(1 << x.bits - 1))).viewed_as(x.element)
 
 
+def polynomial_at(x: Value, coefficients: Sequence[float]) -> Value:
+    """Constant term first. Estrin's scheme keeps the chain of dependent instructions short."""
+    terms: list[Any] = list(coefficients)
+    while len(terms) > 3:
+        pairs = [multiply_add(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return horner_at(x, terms)
+
+
 def horner_at(x: Value, coefficients: Sequence[Any]) -> Value:
     """Constant term first, in the fewest instructions."""
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = multiply_add(x, total, coefficient)
     return total
+
+
+def nearest_multiple(x: Value, step: float, offset: int = 0) -> tuple[Value, Value]:
+    """The whole number n nearest to x / step, and an integer that ends with the bits of n + offset.
+
+    Adding a number so large that its last place is 1 does the rounding. |n| is below 2**22, or 2**51 in float64.
+    """
+    shifter = 1.5 * 2 ** FRACTION_BITS[x.bits] + offset
+    shifted = multiply_add(x, 1 / step, shifter)
+    return shifted - shifter, float_bits(shifted)
+
+
+def suits_avx512(x: Value) -> bool:
+    """Whether the AVX-512 helpers can take x: a scalar, or 1, 2, 4, … whole registers."""
+    return target().has_avx512 and (x.lanes == 1 or (x.lanes * x.bits >= 512 and x.lanes.bit_count() == 1))
+
+
+def by_register(function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply a function that takes at most 512 bits of each operand."""
+    if operands[0].lanes * operands[0].bits <= 512:
+        return function(*operands)
+    lanes = list(range(operands[0].lanes))
+    halves = lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]
+    low, high = (by_register(function, *(shuffle(x, x, half) for x in operands)) for half in halves)
+    return shuffle(low, high, lanes)
+
+
+def avx512_lookup(table: list[float], index: Value, element: ir.Type) -> Value:
+    """The entry that the last bits of each lane of `index` number, from a table that fills two registers."""
+    low, high = (staged(half, element).llvm for half in (table[: len(table) // 2], table[len(table) // 2 :]))
+    name = f"llvm.x86.avx512.vpermi2var.{'ps' if index.bits == 32 else 'pd'}.512"
+    return by_register(lambda part: Value(call_llvm(name, low.type, low, part.llvm, high)), index)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6067,8 +7752,16 @@ def sqrt(x: Value) -> Value:
     return lanewise("sqrt", x)
 
 
+def absolute(x: Value) -> Value:
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
+
+
 def isnan(x: Value) -> Value:
     return x != x
+
+
+def sign(x: Value) -> Value:
+    return where(x > 0, 1, where(x < 0, -1, x))
 
 
 def maximum(left: Any, right: Any) -> Value:
@@ -6179,6 +7872,148 @@ def standard_normals(row: Value, block: Value, stream: int, seed: Value, element
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Noise from a binary fraction of 32 digits, by functions that keep its order. The last digit is taken for 1.
+
+#: For each width of float, the binades that two registers hold a term for, and the degree of their polynomials.
+BINADES, BINADE_DEGREES = {32: range(32), 64: range(15, 31)}, {32: 7, 64: 9}
+
+
+def normal_quantile(digits: Value, element: ir.Type) -> Value:
+    """It reaches 6.2 standard deviations, and in float64 is right to 3e-9, which is about the points' own spacing."""
+    # The distance to the nearer end, which is negative in the upper half.
+    gap = (digits | 1).to(element)
+    if gap.lanes == 1 or not suits_avx512(gap):
+        return quantile_by_erfinv(gap)
+    normal = Variable(quantile_by_binade(gap))
+    if element != FLOAT32:
+        lowest = 2 ** BINADES[64].start
+        with when(any_lane((digits + lowest) & -2 * lowest == 0), likely=False):
+            far = routine(quantile_by_erfinv, "noinline")(gap)
+            normal.value = where(absolute(gap) < lowest, far, normal.value)
+    return normal.value
+
+
+@functools.cache
+def binade_terms(bits: int) -> list[list[float]]:
+    """For each power of the significand less 3/2, its factor in each binade, by the last bits of the exponent."""
+    terms, quantile = np.zeros((len(BINADES[bits]), BINADE_DEGREES[bits] + 1)), np.vectorize(NormalDist().inv_cdf)
+    # The middle itself, to which float32 can round, stays 0.
+    for binade in set(BINADES[bits]) - {31}:
+        nodes = np.polynomial.chebyshev.chebpts1(terms.shape[1]) / 2
+        values = quantile((nodes + 1.5) * 2.0 ** (binade - 32))
+        terms[(binade + EXPONENT_BIAS[bits]) % len(terms)] = np.linalg.solve(np.vander(nodes, increasing=True), values)
+    return terms.T.tolist()
+
+
+def quantile_by_binade(gap: Value) -> Value:
+    """A polynomial for each binade of the gap, whose terms lie in registers, needs no logarithm."""
+    bits, one = float_bits(gap), float_bits(staged(1, gap.element))
+    significand = (bits & (1 << FRACTION_BITS[gap.bits]) - 1 | one).viewed_as(gap.element)
+    terms = [avx512_lookup(own, bits >> FRACTION_BITS[gap.bits], gap.element) for own in binade_terms(gap.bits)]
+    return flip_sign(horner_at(significand - 1.5, terms), bits)
+
+
+def quantile_by_erfinv(gap: Value) -> Value:
+    rest = absolute(gap) * 2.0**-31
+    return root_2_erfinv(flip_sign(rest - 1, float_bits(gap)), rest * (2 - rest))
+
+
+@routine
+def root_2_erfinv(x: Value, rest: Value) -> Value:
+    """`rest` is 1 - x², and is not 0."""
+    m, k = normal_log_parts(rest)
+    s = (m - 1) / (m + 1)
+    w = multiply_add(s, horner_at(s * s, [-2, *(-term for term in LOG_TERMS[x.bits])]), k * math.log(2))
+    central = polynomial_at(w - 3.125, [math.sqrt(2) * term for term in ERFINV_TERMS[x.bits]])
+    ratio, is_in_tail = Variable(multiply_add(w, central, math.sqrt(math.pi / 2))), w > 6.25
+    with when(any_lane(is_in_tail), likely=False):
+        # The terms of float32 end where its 1 - x does.
+        root = sqrt(2 * w)
+        tail = multiply_add(root, horner_at(math.sqrt(32) / root - 1, ERFINV_TAIL_TERMS[64]), root)
+        ratio.value = where(is_in_tail, tail, ratio.value)
+    return x * ratio.value
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The circular functions and their inverses, on lanes: within 4 ulp for every argument.
+
+
+def quarter_turns(x: Value) -> tuple[Value, Value]:
+    """r in [-π/4, π/4] and an integer that ends with the bits of n, where x = r + n π / 2 is of moderate size."""
+    n, turns = nearest_multiple(x, math.pi / 2)
+    for piece in (HALF_PI_PIECES if target().has_fma else HALF_PI_SHORT_PIECES)[x.bits]:
+        x = multiply_add(n, -piece, x)
+    return x, turns
+
+
+def far_quarter_turns(x: Value) -> tuple[Value, Value]:
+    """The same for one large float64, in long integers. The C library's reduction can be 8 ulp out."""
+    bits, wide = float_bits(x), ir.IntType(192)
+    significand, exponent = (bits & 2**52 - 1) | 2**52, (bits >> 52 & 2047) - 1075
+    # The product is x 2 / π modulo 4, with 190 bits of fraction: earlier bits of 2 / π add only whole turns.
+    start = 1200 - 190 - exponent
+    table = staged([TWO_OVER_PI_BITS >> 64 * i & 2**64 - 1 for i in range(32)], INT64)
+    # Picking four words first compiles much faster than one shift of the whole number.
+    words = sum((table.lane((start >> 6) + i).to(ir.IntType(256)) & 2**64 - 1) << 64 * i for i in range(4))
+    window = (words >> (start & 63).to(ir.IntType(256))).to(wide)
+    product = window * where(x < 0, -significand, significand).to(wide)
+    half_pi = 2**1263 // TWO_OVER_PI_BITS  # With 63 bits of fraction.
+    angle = (product << 2 >> 64) * half_pi
+    top, middle, last = ((angle >> shift).to(INT64) for shift in (139, 86, 33))
+    middle, last = ((piece & 2**53 - 1).to(FLOAT64) for piece in (middle, last))
+    r = ((top.to(FLOAT64) * 2.0**53 + middle) * 2.0**53 + last) * 2.0 ** (33 - 128 - 63)
+    return r, ((product + 2**189) >> 190).to(INT64)
+
+
+def circular_from_turns(name: str, r: Value, turns: Value) -> Value:
+    """sin, cos or tan of r + turns π / 2. Only the last choice differs for sin and cos, so the second one is cheap."""
+    square = r * r
+    turns += int(name == "cos")
+    is_even = turns & 1 == 0
+    if name == "tan":
+        r_cot_r = multiply_add(square, polynomial_at(square, COT_TERMS[r.bits]), 1)
+        return where(is_even, r, r_cot_r) / where(is_even, r_cot_r, -r)
+    sine = multiply_add(r * square, polynomial_at(square, SIN_TERMS[r.bits]), r)
+    cosine = multiply_add(square, polynomial_at(square, COS_TERMS[r.bits]), 1)
+    return flip_sign(where(is_even, sine, cosine), turns << r.bits - 2)
+
+
+@functools.partial(routine, inlining="noinline")
+def circular_of_far_angle(x: Value, *, name: str) -> Value:
+    # x * 0 makes the result NaN for inf.
+    return circular_from_turns(name, *far_quarter_turns(x)) + x * 0
+
+
+def quick_reach(x: Value) -> float:
+    return ({32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20})[x.bits]
+
+
+@functools.partial(routine, inlining="noinline")
+def with_far_angles(near: Value, x: Value, *, name: str) -> Value:
+    result = Variable(near)
+    for lane in loop(0, x.lanes):
+        angle = x.lane(lane).to(FLOAT64)
+        with when(absolute(angle) > quick_reach(x)):
+            far = circular_of_far_angle(angle, name=name).to(x.element)
+            result.value = where(staged(list(range(x.lanes)), INT64) == lane, far, result.value)
+    return result.value
+
+
+def circular(name: str, x: Value) -> Value:
+    near = circular_from_turns(name, *quarter_turns(x))
+    # The reduction loses the sign of 0.
+    result = Variable(near if name == "cos" else where(x == 0, x, near))
+    with when(any_lane(absolute(x) > quick_reach(x)), likely=False):
+        result.value = with_far_angles(result.value, x, name=name)
+    return result.value
+
+
+@routine
+def sin(x: Value) -> Value:
+    return circular("sin", x)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Where a kernel is: a point is one row at one step, or a vector of such.
 
 # How long a buffer keeps a value: for the call; for one point; for each row in flight; for each point of a block of
@@ -6206,6 +8041,10 @@ class Point(NamedTuple):
     #: The last step of its block.
     last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
+    #: If its lanes are successive examples, the first of them.
+    first_example: Any = None
+    #: The same place in the next group is so many examples away.
+    group_rows: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -6218,11 +8057,227 @@ def present_lanes(*indices: Any) -> Value | None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# How the tiles hold the terms of a product: as they are, or in the pairs of `bfloat16.py`.
+
+
+class BFloat16Type(ir.Type):
+    """LLVM has it, and llvmlite does not."""
+
+    width = 16
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+BFLOAT16 = BFloat16Type()
+
+
+def with_products(left: Value, right: Value, so_far: Value) -> Value:
+    """Factors that are not floats are pairs of bfloat16, and each lane then gains two products."""
+    if right.is_float:
+        return lanewise("fmuladd", left, right, so_far)
+    pairs = (staged(x, x.element, so_far.lanes).viewed_as(BFLOAT16).llvm for x in (right, left))
+    return Value(call_llvm("llvm.x86.avx512bf16.dpbf16ps.512", so_far.llvm.type, so_far.llvm, *pairs, is_pure=True))
+
+
+class Terms:
+    """Each term of a sum is a number. Below, `k` counts numbers, and `terms` is the length of the sum."""
+
+    in_number = 1
+
+    def __str__(self) -> str:
+        """It goes into the names of routines."""
+        return type(self).__name__
+
+    def numbers(self, terms: Any) -> Any:
+        return parts_of(terms, self.in_number)
+
+    def along(self, matrix: Value, start: Any, k: Any, terms: Any, present: Value | None = None) -> Value:
+        """A vector of the sum whose terms lie in a run from `start`. It is 0 past their end, or if not `present`."""
+        lanes = register_lanes(matrix.element.pointee)
+        mask = lanes_below(terms - k, lanes)
+        return load(matrix, Ramp(start + k, lanes), mask if present is None else present & mask)
+
+    def across(self, read: Callable[[Any], Value], k: Any, terms: Any) -> Value:
+        """One number of the sum in each lane. `read` gives one term of them all."""
+        return read(k)
+
+    def reserve(self, kernel: Any) -> None:
+        """The memory for `rows` and `columns`."""
+
+    def rows(self, a: Value, a_row: Value, rows: Value, terms: Value) -> tuple[Value, Value]:
+        """The left factor of A B as the tiles read it, and its stride."""
+        return a, a_row
+
+    def columns(self, sides: list[tuple[Any, ...]], terms: Any) -> list[Value]:
+        """The same for both factors of Aᵀ B, each given with its stride and its number of columns."""
+        return [x for a, a_row, _ in sides for x in (a, a_row)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+TILE_ROWS = 6
+#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
+#: matrix waits for its loads, and does better with half.
+SUMS_IN_FLIGHT = 8
+#: A factor of more bytes than this comes from beyond a core's caches, so a product fetches it ahead.
+STREAMED_BYTES = 2 * 2**20
+outlined = functools.partial(routine, inlining="noinline")
+
+
+def widest_panel() -> int:
+    return 4 if target().registers == 32 else 2
+
+
+def is_streamed(factor: Value, numbers: Value) -> Value:
+    return numbers * (bit_width(factor.element.pointee) // 8) > STREAMED_BYTES
+
+
+def balanced_cuts(
+    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
+) -> Iterator[tuple[Value, Value]]:
+    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
+
+    The last two share the rest, so that neither is tiny.
+    """
+    count = staged(count, INT64)
+    cuts = parts_of(count, most)
+    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
+    first, stop = share_of(cuts, part, parts)
+    for turn in loop(first, stop):
+        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
+        start = where(k == cuts - 1, last, k * most)
+        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
+
+
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
+def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
+    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
+    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
+        yield start * lanes, vectors
+
+
+def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
+    """The body is staged for each case, and runs for the one that equals `selector`."""
+    builder = emitter()
+    done = builder.append_basic_block("chosen")
+    switch = builder.switch(selector.llvm, done)
+    for case in cases:
+        switch.add_case(case, block := builder.append_basic_block("case"))
+        builder.position_at_end(block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+class Prefetcher:
+    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
+
+    def __init__(self, start: Value, pace: Value) -> None:
+        self.next, self.pace = Variable(start), pace
+
+    def advance(self) -> None:
+        prefetch(self.next.value, 0, level=2)
+        self.next.value = advanced(self.next.value, self.pace)
+
+
+def multiply_tile(
+    c: Value,
+    c_row: Any,
+    a: Value,
+    a_row: Any,
+    a_inner: Any,
+    b: Value,
+    b_row: Any,
+    inner: Value,
+    adding: Value,
+    height: int,
+    width: int,
+    sums_in_flight: int = SUMS_IN_FLIGHT,
+    prefetcher: Prefetcher | None = None,
+) -> None:
+    element = c.element.pointee
+    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
+    copies = min(4, parts_of(sums_in_flight, len(cells)))
+    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
+
+    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
+        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
+        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
+        if prefetcher and len(cells) > SUMS_IN_FLIGHT:
+            prefetcher.advance()
+        for m, n in cells:
+            into[m, n].value = with_products(left[m], right[n], into[m, n].value)
+
+    with when(adding):
+        for m, n in cells:
+            prefetch(c, m * c_row + n * lanes)
+    whole = inner - inner % copies
+    for k in loop(0, whole, copies):
+        for offset, into in enumerate(sums):
+            add_term(into, k + offset)
+    for k in loop(whole, inner) if copies > 1 else ():
+        add_term(sums[0], k)
+    for cell in cells:
+        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
+    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
+    with when(adding):
+        for cell, place in places.items():
+            sums[0][cell].value += load(c, place)
+    for cell, place in places.items():
+        store(c, place, sums[0][cell].value)
+
+
+def pairwise_sum(terms: list[Value]) -> Value:
+    half = len(terms) // 2
+    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
+
+
+@outlined
+def panel_product(
+    c: Value,
+    c_row: Value,
+    a: Value,
+    a_row: Value,
+    a_inner: Value,
+    b: Value,
+    b_row: Value,
+    rows: Value,
+    inner: Value,
+    vectors: Value,
+    adding: Value,
+    *start_and_pace: Value,
+) -> None:
+    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. A prefetcher may end them."""
+    prefetcher = Prefetcher(*start_and_pace) if start_and_pace else None
+    for width in each_case(vectors, range(1, widest_panel() + 1)):
+        for first, count in balanced_cuts(rows, TILE_ROWS):
+            for height in each_case(count, range(1, TILE_ROWS + 1)):
+                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
+                multiply_tile(
+                    *result,
+                    *left,
+                    b,
+                    b_row,
+                    inner,
+                    adding,
+                    height,
+                    width,
+                    SUMS_IN_FLIGHT // (1 + (height == 1)),
+                    prefetcher,
+                )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a kernel's equations index: its own buffers and sums, and the caller's arrays.
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD = 48
+VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -6249,6 +8304,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether no room is left between its blocks.
+    is_dense = False
     #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
     is_kept = False
 
@@ -6273,7 +8330,10 @@ class Buffer:
         offset = self.offset(point, entry)
         if self.lifetime == ROW and point.running is not None:
             number = where(point.running, number, self[key])
-        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+        mask = present_lanes(*entry) if self.joined or is_scattered(offset) else None
+        # The next block's points follow this one's on the tape.
+        has_neighbour = self.lifetime == TAPE and self.is_dense and point.lanes > 1
+        store(self.pointer, offset, number, point.mask if has_neighbour else mask)
 
     def add(self, number: Any, *key: Any) -> None:
         self[key] += staged(number, self.element).to(self.element)
@@ -6343,7 +8403,11 @@ class Accumulator:
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        if not self.kernel.replaying:
+        if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
+            terms = staged(number, self.kernel.real_type, point.lanes)
+            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
+            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+        elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
@@ -6369,11 +8433,13 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: Whether all rows have the same place in it, as the samples of one example may.
+    is_alike = False
     #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
     marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
-        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.kernel, self.pointer, self.shape, self.axes = kernel, pointer, shape, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
@@ -6385,14 +8451,24 @@ class Argument:
         return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, mask = self.place(key)
-        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        point, by_step = point_and_entry(key)[0], self.axes[2]
+        if point.first_example is not None and isinstance(self.axes[0], Value) and not (self.shape or by_step):
+            return self._of_neighbours(point)
+        (offset, mask), ahead = self.place(key), point.ahead
         # Work between the rows of a large input hides their order from the processor's own prefetcher.
         if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
             prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and point.group_rows is not None and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + point.group_rows * self.axes[0], level=2)
         elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
+
+    def _of_neighbours(self, point: Point) -> Value:
+        """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
+        is_own = self.axes[0] != 0
+        run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
+        return where(is_own, run, load(self.pointer, 0))
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:
@@ -6404,17 +8480,25 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
-        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        number = staged(number, self.kernel.real_type)
+        if self.is_alike and self.kernel.lanes_are_points and self.kernel.across_rows:
+            return self._add_lanes(offset, mask, staged(number, number.element, point.lanes))
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.contribute_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number.to(self.pointer.element.pointee))
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
-            for lane in counted(0, offset.lanes, unrolled=0):
-                with when(present.lane(lane)):
-                    at = as_index(offset).lane(lane)
-                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+            # An example's samples lie side by side, so most vectors have one place, and few more than two.
+            left = Variable(staged(present, BOOL, offset.lanes))
+            for _ in repeat(lambda: any_lane(left.value)):
+                at = fold_lanes(where(left.value, offset, -1), more)
+                self._add_lanes(at, is_there := left.value & (offset == at), terms)
+                left.value &= ~is_there
+
+    def _add_lanes(self, offset: Any, mask: Value | None, terms: Value) -> None:
+        total = fold_lanes(terms if mask is None else where(mask, terms, 0.0), operator.add)
+        store(self.pointer, offset, load(self.pointer, offset) + total.to(self.pointer.element.pointee))
 
     def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
@@ -6516,164 +8600,6 @@ def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None]
     """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
     values = tuple(staged(value, INT64) for value in values)
     return body(*values, 0, 1, **options)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product.
-
-TILE_ROWS = 6
-#: Two multiply-add units with a latency of four cycles need this many independent sums. A single row of a large
-#: matrix waits for its loads, and does better with half.
-SUMS_IN_FLIGHT = 8
-#: A factor of more bytes than this comes from beyond a core's caches, so a product fetches it ahead.
-STREAMED_BYTES = 2 * 2**20
-outlined = functools.partial(routine, inlining="noinline")
-
-
-def widest_panel() -> int:
-    return 4 if target().registers == 32 else 2
-
-
-def is_streamed(factor: Value, numbers: Value) -> Value:
-    return numbers * (bit_width(factor.element.pointee) // 8) > STREAMED_BYTES
-
-
-def balanced_cuts(
-    count: Any, most: int, backward: Value | None = None, part: Any = 0, parts: Any = 1
-) -> Iterator[tuple[Value, Value]]:
-    """A loop over (start, length) with lengths up to `most`, or over one of several `parts` of that loop.
-
-    The last two share the rest, so that neither is tiny.
-    """
-    count = staged(count, INT64)
-    cuts = parts_of(count, most)
-    last = where(cuts > 1, (count + (cuts - 2) * most + 1) >> 1, 0)
-    first, stop = share_of(cuts, part, parts)
-    for turn in loop(first, stop):
-        k = turn if backward is None else where(backward, first + stop - 1 - turn, turn)
-        start = where(k == cuts - 1, last, k * most)
-        yield start, where(k == cuts - 1, count, fewer(start + most, last)) - start
-
-
-def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
-    return count * part // parts, count * (part + 1) // parts
-
-
-def panels_over(columns: Any, lanes: int, *which: Any) -> Iterator[tuple[Value, Value]]:
-    """A loop over each panel's first column and its width in vectors. `which` is as for `balanced_cuts`."""
-    for start, vectors in balanced_cuts(parts_of(columns, lanes), widest_panel(), *which):
-        yield start * lanes, vectors
-
-
-def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
-    """The body is staged for each case, and runs for the one that equals `selector`."""
-    builder = emitter()
-    done = builder.append_basic_block("chosen")
-    switch = builder.switch(selector.llvm, done)
-    for case in cases:
-        switch.add_case(case, block := builder.append_basic_block("case"))
-        builder.position_at_end(block)
-        yield case
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-class Prefetcher:
-    """Memory that a product fetches into the cache as it goes: `pace` numbers for each term of a tile."""
-
-    def __init__(self, start: Value, pace: Value) -> None:
-        self.next, self.pace = Variable(start), pace
-
-    def advance(self) -> None:
-        prefetch(self.next.value, 0, level=2)
-        self.next.value = advanced(self.next.value, self.pace)
-
-
-def multiply_tile(
-    c: Value,
-    c_row: Any,
-    a: Value,
-    a_row: Any,
-    a_inner: Any,
-    b: Value,
-    b_row: Any,
-    inner: Value,
-    adding: Value,
-    height: int,
-    width: int,
-    sums_in_flight: int = SUMS_IN_FLIGHT,
-    prefetcher: Prefetcher | None = None,
-) -> None:
-    element = c.element.pointee
-    lanes, cells = register_lanes(element), [(m, n) for m in range(height) for n in range(width)]
-    copies = min(4, parts_of(sums_in_flight, len(cells)))
-    sums = [{cell: Variable(staged(0, element, lanes)) for cell in cells} for _ in range(copies)]
-
-    def add_term(into: dict[tuple[int, int], Variable], k: Value) -> None:
-        right = [load(b, Ramp(k * b_row + n * lanes, lanes)) for n in range(width)]
-        left = [load(a, m * a_row + k * a_inner) for m in range(height)]
-        if prefetcher and len(cells) > SUMS_IN_FLIGHT:
-            prefetcher.advance()
-        for m, n in cells:
-            into[m, n].value = lanewise("fmuladd", left[m], right[n], into[m, n].value)
-
-    with when(adding):
-        for m, n in cells:
-            prefetch(c, m * c_row + n * lanes)
-    whole = inner - inner % copies
-    for k in loop(0, whole, copies):
-        for offset, into in enumerate(sums):
-            add_term(into, k + offset)
-    for k in loop(whole, inner) if copies > 1 else ():
-        add_term(sums[0], k)
-    for cell in cells:
-        sums[0][cell].value = pairwise_sum([into[cell].value for into in sums])
-    places = {(m, n): Ramp(m * c_row + n * lanes, lanes) for m, n in cells}
-    with when(adding):
-        for cell, place in places.items():
-            sums[0][cell].value += load(c, place)
-    for cell, place in places.items():
-        store(c, place, sums[0][cell].value)
-
-
-def pairwise_sum(terms: list[Value]) -> Value:
-    half = len(terms) // 2
-    return pairwise_sum(terms[:half]) + pairwise_sum(terms[half:]) if half else terms[0]
-
-
-@outlined
-def panel_product(
-    c: Value,
-    c_row: Value,
-    a: Value,
-    a_row: Value,
-    a_inner: Value,
-    b: Value,
-    b_row: Value,
-    rows: Value,
-    inner: Value,
-    vectors: Value,
-    adding: Value,
-    *start_and_pace: Value,
-) -> None:
-    """C = A B, or C += A B, for one panel of B. Each pointer is followed by its strides. A prefetcher may end them."""
-    prefetcher = Prefetcher(*start_and_pace) if start_and_pace else None
-    for width in each_case(vectors, range(1, widest_panel() + 1)):
-        for first, count in balanced_cuts(rows, TILE_ROWS):
-            for height in each_case(count, range(1, TILE_ROWS + 1)):
-                result, left = (advanced(c, first * c_row), c_row), (advanced(a, first * a_row), a_row, a_inner)
-                multiply_tile(
-                    *result,
-                    *left,
-                    b,
-                    b_row,
-                    inner,
-                    adding,
-                    height,
-                    width,
-                    SUMS_IN_FLIGHT // (1 + (height == 1)),
-                    prefetcher,
-                )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6803,11 +8729,15 @@ class OuterAccumulator(BlockAccumulator):
         (a, a_row), (b, b_row) = (
             [where(self.is_flipped, y, x) for x, y in zip(*pair, strict=True)] for pair in (sides, sides[::-1])
         )
-        c, c_row = self.short.pointer, self.short.strides[0]
+        c, c_row, terms = self.short.pointer, self.short.strides[0], self.kernel.terms
+        rows, columns = self.shape
         if self.lifetime == SHARED:
             # The first block overwrites, which saves clearing a matrix that may be far larger than the cache.
-            sizes = *self.shape, span.count
-            self.share(span.count, outer_products, c, c_row, a, a_row, b, b_row, *sizes, self.added.value > 0)
+            factors, depth = (
+                terms.columns([(a, a_row, rows), (b, b_row, columns)], span.count),
+                terms.numbers(span.count),
+            )
+            self.share(depth, outer_products, c, c_row, *factors, rows, columns, depth, self.added.value > 0)
         else:
             for row in loop(0, span.rows):
                 own = advanced(c, self.short.offset(span.point_at(0, row), (0, 0))), c_row
@@ -6882,6 +8812,8 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
+        #: Whether each row is one example, in the caller's order.
+        self.has_plain_rows = not (variant.sampled or variant.ragged)
         self.replaying, self.phase = False, variant.phase
         #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
         self.kept_for_group: dict[Buffer, Any] = {}
@@ -6898,10 +8830,11 @@ class Kernel:
             return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1)
+        by_sample = self.array_setting(key, 1) if key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
+        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -7025,27 +8958,51 @@ class Kernel:
         records: bool = False,
         recalls: bool = False,
         clock: str = "",
+        affine: str = "",
     ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it.
+
+        If a step is `affine` in the states, that says whether its matrix is constant or varying.
+        """
         own = self.clock(clock)
-        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
+        how = {"backward": backward, "first_only": first_only, "records": records, "recalls": recalls}
+        self.run_sweep(group, own, body, states, affine, **how)
+        if records:
+            own.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        self.run_blocks(group, clock, body, states, **how)
+
+    def run_blocks(
+        self,
+        group: Any,
+        own: Clock,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer],
+        backward: bool,
+        first_only: bool,
+        records: bool,
+        recalls: bool,
+        first_turn: Any = 0,
+    ) -> None:
+        for turn in loop(first_turn, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
             number = own.blocks - 1 - turn if backward else turn
             block = group.block(own, number, backward)
             if self.variant.checkpointed:
-                self.replaying = True
+                was_replaying, self.replaying = self.replaying, True
                 for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
                     earlier(group.block(own, number, was_backward))
-                self.replaying = False
+                self.replaying = was_replaying
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
-        if records:
-            own.replays.append((body, states, backward))
-        self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
         for state in states:
@@ -7154,7 +9111,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan = True, False
+    lanes_are_points, in_scalar_scan, has_stretches, span_type = True, False, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -7168,9 +9125,14 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.block_steps = max(
+            LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
+        )
         for clock in self.clocks.values():
-            clock.most_blocks = parts_of(clock.steps, self.block_steps)
+            clock.most_blocks = self.blocks_for(clock.steps)
+
+    def blocks_for(self, steps: Any) -> Any:
+        return parts_of(steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -7195,15 +9157,16 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        origin = Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        return origin._replace(first_example=self.first + start) if self.across_rows and self.has_plain_rows else origin
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):
             self.start_group(start)
-            group = LaneSpan(self, self.origin_at(start))
+            group = self.span_type(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
-                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
+                self.clocks[name].blocks = self.blocks_for(group.longest[name])
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
@@ -7243,6 +9206,13 @@ def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> It
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def squares_of(
     kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
 ) -> Iterator[tuple[list[Any], list[Ramp]]]:
@@ -7262,18 +9232,57 @@ def squares_of(
         corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            masks = [None] if kernel.has_stretches and not is_exact else masks
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
             flat = [number + k for k in range(side)]
             yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = series[p, *entry]
-        return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+    if kernel.lanes_are_points and span.steps is None and span.origin.first_example is not None and buffer.shape:
+        fetch_rows(kernel, span.origin, buffer, series)
+    elif series.is_alike or not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+        fetch_points(kernel, span, buffer, series)
+    elif kernel.has_stretches:
+        # Only the block in which the series ends needs masks.
+        with when(is_last := span.ends_within()):
+            fetch_points(kernel, span, buffer, series)
+        with when(~is_last):
+            fetch_squares(kernel, span, buffer, series, is_exact=False)
+    else:
+        fetch_squares(kernel, span, buffer, series, kernel.variant.ragged)
+
+
+def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    for p in span.points():
+        for entry in entries_of(kernel, buffer.shape):
+            buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_rows(kernel: Any, origin: Point, buffer: Buffer, data: Argument) -> None:
+    """An array of each of some successive examples."""
+    rows = fewer(kernel.first + kernel.count - origin.first_example, kernel.lanes)
+    source = advanced(data.pointer, origin.first_example * data.axes[0]), data.axes[0]
+    rows_into_lanes(buffer.pointer, *source, *counts(rows, math.prod(buffer.shape)), lanes=kernel.lanes)
+
+
+@outlined
+def rows_into_lanes(columns: Value, matrix: Value, row: Value, rows: Value, size: Value, *, lanes: int) -> None:
+    """A lane with no row repeats the last."""
+    side = register_lanes(columns.element.pointee)
+    for first in loop(0, lanes, side):
+        for entries in vectors_over(size, side):
+            square = [load(matrix, entries + fewer(first + k, rows - 1) * row, entries.mask) for k in range(side)]
+            for k in range(side):
+                # So many rows at once are more than the processor's own prefetcher follows.
+                prefetch(matrix, (first + lanes) * row + (entries.start + k) * side)
+            # What lies past the last entry goes to its place, and is overwritten.
+            for k, line in reversed(list(enumerate(interleaved(square)))):
+                store(columns, Ramp(fewer(entries.start + k, size - 1) * lanes + first, side), line)
+
+
+def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
@@ -7282,25 +9291,208 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Fills a kernel's buffers from Sobol's points, which each example scrambles for itself.
+
+#: A call has fewer steps than 2 to this power.
+MOST_LEVELS = 52
+
+
+def place_in_call(window: Any, p: Point) -> tuple[Value, Value]:
+    """The example and the sample, among those of all the shards and windows."""
+    examples, samples = quotient_and_rest(window.first_row, window.rows_per_example)
+    return examples + p.example, samples + p.sample
+
+
+def words_of_key(key: Value) -> list[Value]:
+    return [packed_words(upper_word(key)), packed_words(key)]
+
+
+class SobolPoint:
+    """That of one row, or of one in each lane."""
+
+    def __init__(self, kernel: Any, p: Point, quantile: Any) -> None:
+        self.table, self.quantile, self.element = kernel.arrays["call:sobol"], quantile, kernel.real_type
+        self.count, window = kernel.array_setting("call:sobol", 0), Window(*kernel.window)
+        example, self.sample = place_in_call(window, p)
+        self.key = hashed_key(shuffling := hashed_key(window.seed, 0), example)
+        self.has_several_examples = any_lane(example != example.lane(0))
+        number = lanewise("bitreverse", packed_words(self.sample))
+        number = lanewise("bitreverse", scrambled(number, *words_of_key(shuffling)))
+        self.number, shared = number, number.lane(0)
+        if number.lanes > 1:
+            # Neighbouring samples differ in their last digits alone. Scalar code takes the others for all the lanes.
+            self.last_digits = (number.lanes - 1).bit_length()
+            differing = number ^ shared if p.mask is None else where(p.mask, number ^ shared, 0)
+            self.varying = fold_lanes(differing, operator.or_) >> self.last_digits
+            shared, self.number = shared & -number.lanes, number ^ shared & -number.lanes
+        groups = range(0, DIGITS, DIGITS_IN_GROUP)
+        self.rows = [self._row(first, (shared >> first).to(INT64) & 2**DIGITS_IN_GROUP - 1) for first in groups]
+
+    def _row(self, first_digit: Any, digits: Any) -> Value:
+        row = first_digit // DIGITS_IN_GROUP * 2**DIGITS_IN_GROUP + digits
+        return advanced(self.table, row * (self.count + SPARE_DIMENSIONS))
+
+    def _with_digit(self, word: Value, digit: Any, column: Any) -> Value:
+        is_set = self.number & (1 << (digit.to(INT32) if isinstance(digit, Value) else digit)) != 0
+        return where(is_set, word ^ load(self._row(digit, 1 << digit % DIGITS_IN_GROUP), column), word)
+
+    def _word(self, column: Any) -> Value:
+        word = functools.reduce(operator.xor, (load(row, column) for row in self.rows))
+        if self.number.lanes == 1:
+            return word
+        for digit in range(self.last_digits):
+            word = self._with_digit(word, digit, column)
+        so_far, further, left = Variable(word), Variable(staged(self.last_digits, INT64)), Variable(self.varying)
+        for _ in repeat(lambda: (left.value != 0) & (further.value < DIGITS)):
+            so_far.value = self._with_digit(so_far.value, further.value, column)
+            further.value, left.value = further.value + 1, left.value >> 1
+        return so_far.value
+
+    def _keys(self, dimension: Value) -> list[Value]:
+        """Rows in the lanes are mostly of one example, and scalar code then serves them all."""
+        words = words_of_key(hashed_key(self.key.lane(0), dimension))
+        if self.key.lanes == 1:
+            return words
+        factor, shift = (Variable(staged(word, INT32, self.key.lanes)) for word in words)
+        with when(self.has_several_examples):
+            factor.value, shift.value = words_of_key(hashed_key(self.key, dimension))
+        return [factor.value, shift.value]
+
+    def noises_in(self, *dimensions: Any) -> list[Value]:
+        """For one or two. Two vectors go through the quantile as one, so that neither waits for the other."""
+        fractions = list(map(self._fraction, dimensions))
+        if len(fractions) == 1 or (lanes := fractions[0].lanes) == 1:
+            return [self.quantile(own, self.element) for own in fractions]
+        both = self.quantile(shuffle(fractions[0], fractions[1], list(range(2 * lanes))), self.element)
+        return [shuffle(both, both, list(range(first, first + lanes))) for first in (0, lanes)]
+
+    def _fraction(self, dimension: Any) -> Value:
+        """`dimension` may run along the lanes, if the rows do not."""
+        start, lanes = (dimension.start, dimension.lanes) if isinstance(dimension, Ramp) else (dimension, 1)
+        column = fewer(start, self.count)
+        word = scrambled(self._word(Ramp(column, lanes) if lanes > 1 else column), *self._keys(as_index(dimension)))
+        digits = Variable(lanewise("bitreverse", word))
+        with when(start + lanes > self.count, likely=False):
+            ordinary = packed_words(hashed_key(hashed_key(self.key, as_index(dimension)), self.sample))
+            digits.value = where(as_index(dimension) < self.count, digits.value, ordinary)
+        return digits.value
+
+
+def draw_sobol(quantile: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, key: str) -> None:
+    first, stride = kernel.array_setting(f"dimension:{key}", 0), kernel.array_setting("call:sobol", 1)
+
+    def noises_at(point: SobolPoint, entry: tuple[Any, ...], *ranks: Any) -> list[Value]:
+        return point.noises_in(*(first + rank * stride + flat_index(0, entry, buffer.shape) for rank in ranks))
+
+    if not per_step:
+        for p in span.points():
+            point = SobolPoint(kernel, p, quantile)
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = noises_at(point, entry, 0)[0]
+        return
+    for row, start in span.rows_and_first_step():
+        stop = start + (span.steps if kernel.lanes_are_points else span.steps_of(row))
+        point = SobolPoint(kernel, span.point_at(0, row), quantile)
+        for entry in rolled_entries(kernel, buffer.shape):
+            own = functools.partial(noises_at, point, entry)
+            if key in kernel.variant.bridged:
+                steps = bridged_steps(own, as_index(start), as_index(stop), kernel.clock(buffer.clock).steps)
+            else:
+                steps = ((step, own(step)[0]) for step in loop(start, stop))
+            for step, noise in steps:
+                buffer[span.point_at(step - start, row), *entry] = noise
+
+
+def rolled_entries(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """Each entry has a long loop over the steps, which would gain nothing from a copy of its own."""
+    if not (shape and kernel.lanes_are_points):
+        return entries_of(kernel, shape)
+    return ((head, *rest) for head in kernel.rolled(shape[0]) for rest in rolled_entries(kernel, shape[1:]))
+
+
+def bridged_steps(normals_of: Any, start: Value, stop: Value, steps: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop over the steps from `start` to `stop` of a bridge, with their noise. `normals_of` takes some ranks.
+
+    It splits runs down to each pair of steps. A run's later part waits on a stack, by its level.
+    """
+    mean, tilt = run = list(map(Variable, normals_of(0, 1)))
+    real, lanes, level = mean.element, mean.lanes, Variable(bit_length(more(steps - 1, 1)))
+    stack = pointer_to(stack_slot(ir.ArrayType(real, 2 * MOST_LEVELS * lanes)), real)
+
+    def places(level: Value) -> list[Any]:
+        return [Ramp(place * lanes, lanes) if lanes > 1 else place for place in (2 * level, 2 * level + 1)]
+
+    for step in loop(start & -2, stop, 2):
+        with when(step > start):
+            level.value = bit_length(step & -step) - 1
+            mean.value, tilt.value = (load(stack, place) for place in places(level.value))
+        for _ in repeat(lambda: level.value > 1):
+            rank, level.value = rank_of_run(step >> level.value, level.value, steps), level.value - 1
+            middle = (step >> level.value | 1) << level.value
+            with when(middle < steps):
+                normals, turns = normals_of(rank, rank + 1), staged_turns(1 << level.value, steps - middle, real)
+                parts = parts_of_run((mean.value, tilt.value), normals, turns)
+                for own, place, earlier, later in zip(run, places(level.value), *parts, strict=True):
+                    store(stack, place, later)
+                    own.value = earlier
+                    with when(step >= middle, likely=False):
+                        own.value = later
+        earlier, later = turned(mean.value, tilt.value, EVEN_TURN)
+        with when(step >= start):
+            yield step, where(staged(step, INT64, lanes) + 1 < steps, earlier, mean.value)
+        with when(step + 1 < stop):
+            yield step + 1, later
+
+
+def bit_length(count: Value) -> Value:
+    """Of a positive one below 2**53."""
+    return (count.to(FLOAT64).viewed_as(INT64) >> FRACTION_BITS[64]) - (EXPONENT_BIAS[64] - 1)
+
+
+def staged_turns(half: Value, rest: Value, real: ir.Type) -> Any:
+    """For a run whose later part has at most `rest` steps. With equal parts, only the first turn needs a root."""
+    length = half.to(FLOAT64)
+    whole = turns_of_run(length, length, sqrt)[0], EVEN_TURN, EVEN_TURN
+    turns = [[Variable(staged(factor, FLOAT64).to(real)) for factor in turn] for turn in whole]
+    with when(rest < half, likely=False):
+        for turn, own in zip(turns, turns_of_run(length, rest.to(FLOAT64), sqrt), strict=True):
+            turn[0].value, turn[1].value = (factor.to(real) for factor in own)
+    return [[factor.value for factor in turn] for turn in turns]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Fills a kernel's buffers with noise, which depends only on the seed, the row, the step and the entry.
 
 
+class NoiseLaw(NamedTuple):
+    """Its values from a counter, the one at a binary fraction, and the antithetic twin of a value."""
+
+    counted: Callable[..., list[Value]]
+    quantile: Callable[..., Value]
+    mirrored: Callable[[Value], Value]
+
+
 def draw_normals(*arguments: Any, per_step: bool) -> None:
-    draw_noise(standard_normals, per_step, *arguments)
+    draw_noise(NoiseLaw(standard_normals, normal_quantile, operator.neg), per_step, *arguments)
 
 
 def draw_noise(
-    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+    law: NoiseLaw, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
 ) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
+    if (is_arranged := key in kernel.variant.arranged) and kernel.variant.sampler == SOBOL:
+        draw_sobol(law.quantile, per_step, kernel, span, buffer, key)
+        return
     window: Any = Window(*kernel.window)
 
     def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        odd: Any = place_in_call(window, p)[1] & 1 if is_arranged else 0
+        draws = law.counted(as_index(row - odd), as_index(counter), stream, window.seed, kernel.real_type)
+        return [mirrored_if(odd, law, draw) for draw in draws] if is_arranged else draws
 
     if per_step:
         draw = draw_by_step
@@ -7309,11 +9501,8 @@ def draw_noise(
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
-def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
-    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
-    for index, length in zip(entry, shape, strict=True):
-        first = first * length + index
-    return first
+def mirrored_if(odd: Value, law: NoiseLaw, draw: Value) -> Value:
+    return where(staged(odd, INT64, draw.lanes) != 0, law.mirrored(draw), draw)
 
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
@@ -7417,6 +9606,8 @@ POINTS_IN_BLOCK = 96
 ROWS_WITH_OWN_SUMS = 4
 #: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
+#: With no matrix to fetch, a group takes so much of the caller's data. Its float32 sums must stay short.
+BYTES_OF_TABLE, MOST_ROWS_OF_TABLE = 16 * 1024, 256
 #: Along a longer axis, going from point to point would skip through memory.
 MOST_VECTORS_OUTSIDE = 2
 #: So small a kernel compiles no sooner in parts, and would feel the calls.
@@ -7476,6 +9667,9 @@ class WideSpan:
         own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
         steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
         slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
+        if self.kernel.has_plain_rows and not self.clock:
+            own |= {"example": self.position + row, "sample": staged(0, INT64)}
+            steps_on = {name: clock.steps for name, clock in self.kernel.clocks.items()}
         where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
         return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
 
@@ -7489,6 +9683,19 @@ class WideSpan:
     def points(self) -> Iterator[Point]:
         with apart():
             yield from map(self._point, counted(0, self.count))
+
+    def abreast(self) -> Iterator[Point]:
+        """A loop over the points, with one in each lane. Only the points of a group know their examples."""
+        kernel = self.kernel
+        with apart():
+            for run in vectors_over(self.count, kernel.lanes):
+                slots = {ROW: run, BLOCK: run + self.start, TAPE: run + self.start}
+                point = Point(slots, tape=self.tape, lanes=run.lanes, mask=run.mask)
+                if kernel.has_plain_rows or self.clock:
+                    yield point._replace(first_example=self.position + run.start)
+                else:
+                    example, sample = (load(kernel.row_table[name].pointer, run) for name in ("example", "sample"))
+                    yield point._replace(example=example, sample=sample)
 
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
@@ -7562,9 +9769,18 @@ class WideKernel(Kernel):
         self.fewest_rows = 1
         #: The size of each matrix that a row's steps share in a product, or sum into.
         self.row_matrices: list[Any] = []
+        #: The length of each vector that is a row's own data.
+        self.tables: list[Any] = []
         self.matrices: list[Any] = []
         self.block_sums: list[BlockAccumulator] = []
+        self.outer_sums: list[OuterAccumulator] = []
+        self.terms = Terms()
         self.rows_have_own_sums = self.has_horizon = False
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if per == PER_ROW and ":" not in key and len(shape) == 1:
+            self.tables += shape
+        return super().argument(key, per, *shape)
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -7579,6 +9795,7 @@ class WideKernel(Kernel):
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
         self.rows_have_own_sums |= lifetime == ROW
+        self.outer_sums += [accumulator] if lifetime == SHARED else []
         self.block_sums.append(accumulator)
         return accumulator
 
@@ -7589,6 +9806,8 @@ class WideKernel(Kernel):
         points: Any = POINTS_IN_BLOCK
         if self.rows_have_own_sums:
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if self.has_plain_rows and isinstance(self.weights, int):
+            most = where(self.steps == 0, self._rows_of_tables(), most)
         if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
             in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
@@ -7597,7 +9816,7 @@ class WideKernel(Kernel):
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         self.row_table = self._row_table()
         for clock in self.clocks.values():
-            steps = more(points // self.rows, 1)
+            steps = more(points // self.rows, STEPS_OF_A_BRIDGE // 2 if self.variant.bridged else 1)
             if self.variant.checkpointed:
                 steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
             clock.block_points = self.rows * steps
@@ -7614,6 +9833,13 @@ class WideKernel(Kernel):
             self._join_tapes(clock, is_kept=False)
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
+        self.terms.reserve(self)
+
+    def _rows_of_tables(self) -> Value:
+        """A group's data are read twice, so they should stay in the first cache, or with long rows in the second."""
+        row = more(staged(sum(self.tables), INT64) * (bit_width(self.real_type) // 8), 1)
+        vectors = fewer(BYTES_OF_TABLE // row, MOST_ROWS_OF_TABLE) // self.lanes
+        return more(where(vectors > 0, vectors * self.lanes, fewer(self.lanes, BYTES_OF_BLOCK // row)), 1)
 
     def _row_table(self) -> dict[str, Buffer]:
         columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
@@ -7671,6 +9897,7 @@ class WideKernel(Kernel):
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         size = size * math.prod(outer)
         buffer.point_stride = buffer.block_stride = size
+        buffer.is_dense = True
         clock = self.clock(buffer.clock)
         points = {ROW: self.rows, BLOCK: clock.block_points, TAPE: self.rows * clock.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
@@ -7694,7 +9921,7 @@ class WideKernel(Kernel):
         self._close(SHARED)
 
     def _list_rows(self, group: WideSpan) -> None:
-        for row in loop(0, group.rows):
+        for row in loop(0, where(self.steps == 0, 0, group.rows) if self.has_plain_rows else group.rows):
             example, sample, steps_on = self.locate(group.position + row)
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)
@@ -7735,7 +9962,7 @@ NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any], sampler: str = ORDINARY) -> None:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
@@ -7754,21 +9981,27 @@ class Launch:
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
             phase=plan.phase,
+            unsampled=keys_without_samples(plan),
         )
         self.inputs = [
             *entry_point.inputs,
             *(("call:order", "lengths") if ragged else ()),
             *(["call:window"] if self.is_sampled else []),
         ]
+        #: The inputs that are the same in every call, and what stands in the place of their strides.
+        self.tables, strides = dict[str, np.ndarray](), plan.strides
+        if sampler != ORDINARY:
+            strides = strides | self._take_sampler(plan, sampler)
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
-                *plan.strides.get(key, (0, 0)),
+                *strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
             settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
+        settings += [n for key in self.variant.arranged for n in (*strides.get(f"dimension:{key}", (0, 0)), 0)]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
@@ -7785,6 +10018,16 @@ class Launch:
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
         self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def _take_sampler(self, plan: Plan, sampler: str) -> dict[str, tuple[int, int]]:
+        arranged = tuple(key for key in own_noises(plan.model) if key in plan.entry_point.inputs)
+        self.variant = self.variant._replace(sampler=sampler, arranged=arranged)
+        if sampler != SOBOL:
+            return {}
+        first, stride, count, self.tables["call:sobol"] = sobol_dimensions(plan)
+        self.variant = self.variant._replace(bridged=bridged_noises(plan.model))
+        self.inputs.append("call:sobol")
+        return {"call:sobol": (count, stride)} | {f"dimension:{key}": (own, 0) for key, own in first.items()}
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
@@ -7841,6 +10084,14 @@ class Launch:
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def keys_without_samples(plan: Plan) -> tuple[str, ...]:
+    """A field that may have them is left out, so that one kernel serves calls with and without its array."""
+    keys = (
+        key for key in (*plan.entry_point.inputs, *plan.entry_point.results) if not plan.model.field_of(key).sampled
+    )
+    return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
 def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
@@ -8286,7 +10537,7 @@ class FlatCall:
             if key.startswith("check:row_index")
         ]
         for run in rehearsal.runs:
-            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            launch = Launch(run.plan, run.order is not None, interface.engine.compiled)
             checks = plan.checks if run is rehearsal.runs[-1] else of_rows
             sums = self.script.add_run(launch, run, params, checks)["call:sums"]
         self.script.add(copy_bytes, loss, sums, size)
@@ -8567,7 +10818,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 
 class NumbaEngine:
-    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
     objective_kernel = ObjectiveKernel
 
@@ -8579,30 +10830,37 @@ class NumbaEngine:
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
         equations = plan.entry_point.kernels[text]
-        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
+        layout = self.layouts.get(variant.across) or self.layouts[text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            with_sums = [*keys, *plan.entry_point.sums]
+            with_sums = [*keys, *plan.entry_point.sums, *(f"dimension:{key}" for key in variant.arranged)]
             equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.sampler == SOBOL:
+                dtypes[keys.index("call:sobol")] = "int32"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
-    def launch(self, plan: Plan, ragged: bool) -> Launch:
-        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+    def launch(self, plan: Plan, ragged: bool, sampler: str = ORDINARY) -> Launch:
+        key = ragged if sampler == ORDINARY else (ragged, sampler)
+        return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, not plan.is_whole).is_worth_a_tape()
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
+        if "call:sampler" in arrays:
+            launch = self.launch(plan, order is not None, sampler_of(arrays))
+            arrays = arrays | launch.tables
+        else:
+            launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
@@ -8641,7 +10899,7 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths"},
+    checks={"check:path0": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:root0_of_hvp": "langevin.py, line 20, in `w.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    w.d = -sg.grad(energy, w) * sg.dt + sqrt(2 * temperature) * dW\nFix: move the parameters off that point, or give `std=` for a `var=`", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
     watches={
     },
     fields={
@@ -8673,7 +10931,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="3*D*N + 107*D + 16*N + 45",
-            costs={"wide": "3*D*N + 107*D + 56*N + 2485", "lanes": "52*D*N + 107*D + 56*N + 45"},
+            costs={"wide": "3*D*N + 107*D + 96*N + 2525", "lanes": "52*D*N + 107*D + 56*N + 45"},
             footprint="D*N + 13*D + 8*N + 9",
             weights=("0", "0"),
             kernels={
@@ -8701,7 +10959,7 @@ DESCRIPTION = Description(
             },
             added=("grad:X", "grad:y", "grad:w"),
             work="15*D*N + 133*D + 38*N + 50",
-            costs={"wide": "6*D*N + 132*D + 71*N + 4088", "lanes": "64*D*N + 132*D + 71*N + 48"},
+            costs={"wide": "6*D*N + 132*D + 111*N + 4128", "lanes": "64*D*N + 132*D + 71*N + 48"},
             footprint="5*D*N + 25*D + 17*N + 12",
             weights=("0", "0"),
             kernels={
@@ -8732,7 +10990,7 @@ DESCRIPTION = Description(
             },
             added=("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"),
             work="15*D*N + 133*D + 38*N + 74",
-            costs={"wide": "15*D*N + 133*D + 238*N + 5634", "lanes": "82*D*N + 133*D + 78*N + 74"},
+            costs={"wide": "15*D*N + 133*D + 438*N + 5834", "lanes": "82*D*N + 133*D + 78*N + 74"},
             footprint="5*D*N + 25*D + 17*N + 22",
             weights=("0", "0"),
             kernels={
@@ -8757,7 +11015,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="12*D*N + 191*D + 61*N + 57",
-            costs={"wide": "12*D*N + 191*D + 101*N + 7457", "lanes": "88*D*N + 191*D + 101*N + 57"},
+            costs={"wide": "12*D*N + 191*D + 141*N + 7497", "lanes": "88*D*N + 191*D + 101*N + 57"},
             footprint="D*N + 48*D + 29*N + 15",
             weights=("0", "0"),
             kernels={
@@ -8765,9 +11023,37 @@ DESCRIPTION = Description(
                 "lanes": tangent_lanes,
             },
         ),
+        "sampled_hvp": EntryPoint(
+            inputs={
+                "step:dt": PER_CALL,
+                "direction:prior": PER_CALL,
+                "prior": PER_CALL,
+                "X": PER_ROW,
+                "direction:variance": PER_CALL,
+                "variance": PER_CALL,
+                "y": PER_ROW,
+                "temperature": PER_CALL,
+                "direction:temperature": PER_CALL,
+                "noise:dW": PER_STEP,
+                "start:w": PER_ROW,
+            },
+            sums=("grad:variance", "grad:prior", "grad:temperature", "check:path0_of_hvp", "check:root0_of_hvp", "check:loss_of_hvp"),
+            results={
+            },
+            added=(),
+            work="96*D*N + 473*D + 214*N + 78",
+            costs={"wide": "96*D*N + 473*D + 3014*N + 20638", "lanes": "190*D*N + 473*D + 254*N + 78"},
+            footprint="27*D*N + 120*D + 84*N + 26",
+            weights=("0", "0"),
+            kernels={
+                "wide": sampled_hvp_wide,
+                "lanes": sampled_hvp_lanes,
+            },
+        ),
     },
     loss_digest="cc5c51ca1b1eefef",
-    fingerprint="416800ba8307534d",
+    sample_loss="smooth",
+    fingerprint="75c66cea8311f476",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

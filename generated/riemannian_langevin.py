@@ -21,6 +21,7 @@ by all examples. Every function but `init` also takes these options:
     duration=  the time that the steps span
     samples=   the draws for each example; the loss is their mean
     seed=      fixes the draws
+    sampler=   "random" (the default), "sobol" or "antithetic"
     noise=     a dict of the noise to use, with the axes (batch, sample, time, *shape)
 
 With `stderr=True`, `result.stderr` holds the standard errors of the loss and the gradients. In the equations,
@@ -81,6 +82,7 @@ It rests on:
     adjoint-state: proved
     adjoint-sum: proved
     adjoint-total: proved
+    derivative-absolute: proved
     derivative-add: proved
     derivative-divide: proved
     derivative-exp: proved
@@ -97,6 +99,7 @@ It rests on:
     expansion-scale: proved
     expansion-views: proved
     generator-drift: proved
+    hessian-smooth: proved
     law-std: proved
     metric-brownian: proved
     metric-members: proved
@@ -136,7 +139,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future, wait
 from fractions import Fraction
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
+from statistics import NormalDist
 from time import monotonic
 from types import FunctionType
 from typing import Any, NamedTuple, TextIO
@@ -155,7 +160,7 @@ def init(seed=None, **sizes):
 
 def forward(params, *, stderr=False, **inputs):
     """A Result with `loss`, `outputs` and `state`. `loss` is None if inputs that only it needs are left out."""
-    return INTERFACE.forward(params, inputs, stderr)
+    return INTERFACE.for_times(inputs).forward(params, inputs, stderr)
 
 
 def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
@@ -164,12 +169,12 @@ def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
     `wrt` names parameters (by default all), real inputs or states. With `per_example`, the gradients of parameters
     keep a batch axis and leave the penalty out.
     """
-    return INTERFACE.gradient(params, inputs, wrt, per_example, stderr)
+    return INTERFACE.for_times(inputs).gradient(params, inputs, wrt, per_example, stderr)
 
 
 def vjp(params, *, wrt=None, **inputs):
     """What `forward` gives, and a function from a dict of cotangents, for outputs and "loss", to a dict of gradients."""
-    return INTERFACE.vjp(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).vjp(params, inputs, wrt)
 
 
 def jacobian(params, of, *, wrt=None, **inputs):
@@ -177,17 +182,23 @@ def jacobian(params, of, *, wrt=None, **inputs):
 
     `of="loss"` gives the scores: the gradient of each example's and each step's own term, without the penalty.
     """
-    return INTERFACE.jacobian(params, inputs, of, wrt)
+    return INTERFACE.for_times(inputs).jacobian(params, inputs, of, wrt)
 
 
-def hessian(params, *, wrt=None, **inputs):
-    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared."""
-    return INTERFACE.hessian(params, inputs, wrt)
+def hessian(params, *, wrt=None, stderr=False, **inputs):
+    """The second derivatives of the loss in the parameters `wrt` (by default all), flattened in the order declared.
+
+    With `stderr`, a pair: that matrix, and the standard errors that sampling gives its entries.
+    """
+    return INTERFACE.for_times(inputs).hessian(params, inputs, wrt, stderr)
 
 
-def hvp(params, vector, *, wrt=None, **inputs):
-    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`."""
-    return INTERFACE.hvp(params, vector, inputs, wrt)
+def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
+    """The Hessian times `vector`, for the cost of a few gradients. Both are dicts shaped like the parameters `wrt`.
+
+    With `stderr`, a pair: that dict, and one of its standard errors.
+    """
+    return INTERFACE.for_times(inputs).hvp(params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -198,7 +209,7 @@ def objective(params, *, wrt=None, **inputs):
     x holds the parameters `wrt` (by default all), in the order declared. `f` also has `hessian(x)`, `hvp(x, vector)`,
     `output(x, name)` and `jacobian(x, of)`.
     """
-    return INTERFACE.objective(params, inputs, wrt)
+    return INTERFACE.for_times(inputs).objective(params, inputs, wrt)
 
 
 # ======================================================================================================================
@@ -222,35 +233,39 @@ def forward_wide(kernel):
     x = kernel.state(2)
     t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t5 = kernel.buffer(SHARED)
-    t15 = kernel.buffer(SHARED)
+    t3 = kernel.buffer(ROW)
+    t4 = kernel.buffer(ROW)
+    t6 = kernel.buffer(SHARED)
+    t16 = kernel.buffer(SHARED)
     sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t19 = kernel.buffer(SHARED)
-    t10 = kernel.buffer(POINT, 2, joined=True)
-    t21 = kernel.buffer(SHARED, 2, joined=True)
-    t20 = kernel.buffer(POINT, 2, 2, joined=True)
-    t25 = kernel.buffer(POINT, 2, joined=True)
-    t26 = kernel.buffer(POINT, 2)
-    t27 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(POINT, 2, joined=True)
-    t18 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(POINT, 2, joined=True)
+    t22 = kernel.buffer(SHARED, 2, joined=True)
+    t21 = kernel.buffer(POINT, 2, 2, joined=True)
+    t26 = kernel.buffer(POINT, 2, joined=True)
+    t27 = kernel.buffer(POINT, 2)
+    t28 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(POINT, 2, joined=True)
+    t19 = kernel.buffer(POINT, 2, joined=True)
     final_x_2 = kernel.buffer(POINT, 2)
+    t31 = kernel.buffer(ROW)
+    t30 = kernel.buffer(ROW)
     loss_sum = kernel.accumulator(SHARED)
-    t7 = kernel.accumulator(SHARED)
-    t30 = kernel.accumulator(SHARED)
-    t31 = kernel.accumulator(SHARED)
+    t8 = kernel.accumulator(SHARED)
+    t32 = kernel.accumulator(SHARED)
+    t33 = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t32 = 0.5 / real(N)
-    t21[p, 0] = 0.0
-    t21[p, 1] = t32
-    t27[p] = 2.0 * temperature[p]
-    t15[p] = 1.0 / real(N)
+    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t34 = 0.5 / real(N)
+    t22[p, 0] = 0.0
+    t22[p, 1] = t34
+    t28[p] = 2.0 * temperature[p]
+    t16[p] = 1.0 / real(N)
     sqrt_step_dt[p] = sqrt(step_dt[p])
     sqrt_size_N = sqrt(real(N))
-    t19[p] = 0.7071067811865476 / sqrt_size_N
+    t20[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
@@ -261,73 +276,78 @@ def forward_wide(kernel):
             t1 = sum_y / real(N)
             x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
-            t4 = rounded(real(N) * t3)
-            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
-            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            t3[p] = -2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_)
             for j in kernel.along(2):
                 x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
+        for p in group.abreast():
+            t4[p] = exp(t3[p])
+        for p in group.points():
+            t5 = rounded(real(N) * t4[p])
+            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
+            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision = exp(-2.0 * x[p, 1])
-                    t8 = rounded(real(N) * precision)
-                    t9 = 1.0 / t8
-                    t10[p, 0] = t9
-                    t10[p, 1] = 0.0
-                    t11 = rounded(0.5 * precision)
-                    t12_ = real(0.0)
-                    t12__2 = rounded(t8 * -2.0)
-                    t13 = rounded(0.5 * t9)
-                    t14[p, 0] = -(t13 * (t13 * t12_))
-                    t14[p, 1] = -(t13 * -(0.25 * t12__2 * t15[p]))
-                    t16 = sqrt(t8)
-                    t17 = 1.0 / t16
-                    t18[p, 0] = t17 * (sqrt_step_dt[p] * dW_noise[p, 0])
-                    t18[p, 1] = t19[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
+                    t9 = rounded(real(N) * precision)
+                    t10 = 1.0 / t9
+                    t11[p, 0] = t10
+                    t11[p, 1] = 0.0
+                    t12 = rounded(0.5 * precision)
+                    t13_ = real(0.0)
+                    t13__2 = rounded(t9 * -2.0)
+                    t14 = rounded(0.5 * t10)
+                    t15[p, 0] = -(t14 * (t14 * t13_))
+                    t15[p, 1] = -(t14 * -(0.25 * t13__2 * t16[p]))
+                    t17 = sqrt(t9)
+                    t18 = 1.0 / t17
+                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t20[p, 0, j] = t10[p, j]
-                        t20[p, 1, j] = t21[p, j]
-                    t23_so_far = kernel.running(p, "sum")
+                        t21[p, 0, j] = t11[p, j]
+                        t21[p, 1, j] = t22[p, j]
                     t24_so_far = kernel.running(p, "sum")
+                    t25_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t22 = y[p, j] - x[p, 0]
-                        t23_so_far.add(-(t11 * (2.0 * t22)), j)
-                        t24_so_far.add(t22 * t22, j)
-                    t23 = t23_so_far.value
+                        t23 = y[p, j] - x[p, 0]
+                        t24_so_far.add(-(t12 * (2.0 * t23)), j)
+                        t25_so_far.add(t23 * t23, j)
                     t24 = t24_so_far.value
-                    t25[p, 0] = t23
-                    t25[p, 1] = 0.5 * t24 * precision * -2.0 + real(N)
+                    t25 = t25_so_far.value
+                    t26[p, 0] = t24
+                    t26[p, 1] = 0.5 * t25 * precision * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t26_so_far = kernel.running(p, "sum")
+                        t27_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t26_so_far.add(t20[p, i, j] * t25[p, j], j)
-                        t26[p, i] = t26_so_far.value
+                            t27_so_far.add(t21[p, i, j] * t26[p, j], j)
+                        t27[p, i] = t27_so_far.value
                     for j in kernel.along(2):
-                        t28 = -t26[p, j] / t27[p]
-                        x_next_new = x[p, j] + (t28 + t14[p, j]) * step_dt[p] + t18[p, j]
+                        t29 = -t27[p, j] / t28[p]
+                        x_next_new = x[p, j] + (t29 + t15[p, j]) * step_dt[p] + t19[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x])
         for p in group.points():
-            t29_so_far = kernel.running(p, "sum")
+            t30_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
                 final_x_2[p, j] = final_x_2_ = x[p, j]
-                t29_so_far.add(final_x_2_, j)
+                t30_so_far.add(final_x_2_, j)
                 final_x[p, j] = final_x_2_
-            t29 = t29_so_far.value
-            loss = exp(2.0 * final_x_2[p, 1])
+            t30[p] = t30_so_far.value
+            t31[p] = 2.0 * final_x_2[p, 1]
+        for p in group.abreast():
+            loss = exp(t31[p])
             loss_sum.add(loss, p)
-            t30.add(where(isnan(t29 - t29), 1.0, real(0.0)), p)
-            t31.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t32.add(where(isnan(t30[p] - t30[p]), 1.0, real(0.0)), p)
+            t33.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
-    check_path0[p] = t7[p]
-    check_path1[p] = t30[p]
-    check_loss[p] = t31[p]
+    check_path0[p] = t8[p]
+    check_path1[p] = t32[p]
+    check_loss[p] = t33[p]
 
 
 def forward_lanes(kernel):
@@ -474,59 +494,61 @@ def gradient_wide(kernel):
     check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t30 = kernel.buffer(SHARED)
+    t31 = kernel.buffer(SHARED)
     t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t5 = kernel.buffer(SHARED)
+    t3 = kernel.buffer(ROW)
+    t4 = kernel.buffer(ROW)
+    t6 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t9 = kernel.buffer(TAPE)
-    t12 = kernel.buffer(TAPE, 2, joined=True)
-    t13 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(TAPE)
+    t10 = kernel.buffer(TAPE)
+    t13 = kernel.buffer(TAPE, 2, joined=True)
+    t14 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(TAPE)
     sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t20 = kernel.buffer(SHARED)
-    t10 = kernel.buffer(POINT, 2, joined=True)
-    t22 = kernel.buffer(SHARED, 2, joined=True)
-    t11 = kernel.buffer(TAPE)
-    t24 = kernel.buffer(TAPE, N)
-    t27 = kernel.buffer(TAPE)
-    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t28 = kernel.buffer(TAPE, 2, joined=True)
-    t29 = kernel.buffer(POINT, 2)
-    t31 = kernel.buffer(TAPE, 2)
-    t16 = kernel.buffer(POINT, 2, joined=True)
-    t19 = kernel.buffer(POINT, 2, joined=True)
+    t21 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(POINT, 2, joined=True)
+    t23 = kernel.buffer(SHARED, 2, joined=True)
+    t12 = kernel.buffer(TAPE)
+    t25 = kernel.buffer(TAPE, N)
+    t28 = kernel.buffer(TAPE)
+    t22 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t29 = kernel.buffer(TAPE, 2, joined=True)
+    t30 = kernel.buffer(POINT, 2)
+    t32 = kernel.buffer(TAPE, 2)
+    t17 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, joined=True)
     final_x_2 = kernel.buffer(POINT, 2)
-    t35 = kernel.buffer(POINT, 2, joined=True)
-    t37 = kernel.buffer(SHARED)
-    t38 = kernel.buffer(POINT, 2)
+    t36 = kernel.buffer(POINT, 2, joined=True)
+    t38 = kernel.buffer(SHARED)
     t39 = kernel.buffer(POINT, 2)
-    t36 = kernel.buffer(BLOCK)
-    t52 = kernel.buffer(BLOCK, N)
-    t54 = kernel.buffer(POINT, 2, joined=True)
+    t40 = kernel.buffer(POINT, 2)
+    t37 = kernel.buffer(BLOCK)
+    t53 = kernel.buffer(BLOCK, N)
+    t55 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t58 = kernel.buffer(POINT, N)
-    t59 = kernel.buffer(POINT)
-    t57 = kernel.accumulator(ROW, N)
+    t59 = kernel.buffer(POINT, N)
+    t60 = kernel.buffer(POINT)
+    t58 = kernel.accumulator(ROW, N)
     loss_sum = kernel.accumulator(SHARED)
-    t56 = kernel.accumulator(SHARED)
-    t7 = kernel.accumulator(SHARED)
-    t33 = kernel.accumulator(SHARED)
+    t57 = kernel.accumulator(SHARED)
+    t8 = kernel.accumulator(SHARED)
     t34 = kernel.accumulator(SHARED)
+    t35 = kernel.accumulator(SHARED)
     p = kernel.allocate()
-    t60 = 0.5 / real(N)
-    t22[p, 0] = 0.0
-    t22[p, 1] = t60
-    t30[p] = t30_ = rounded(2.0 * temperature[p])
-    t37[p] = 1.0 / t30_
+    t61 = 0.5 / real(N)
+    t23[p, 0] = 0.0
+    t23[p, 1] = t61
+    t31[p] = t31_ = rounded(2.0 * temperature[p])
+    t38[p] = 1.0 / t31_
     t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t13[p] = 1.0 / real(N)
-    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t14[p] = 1.0 / real(N)
+    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
     sqrt_step_dt[p] = sqrt(step_dt[p])
     sqrt_size_N = sqrt(real(N))
-    t20[p] = 0.7071067811865476 / sqrt_size_N
+    t21[p] = 0.7071067811865476 / sqrt_size_N
 
     for group in kernel.groups():
         for p in group.points():
@@ -537,150 +559,154 @@ def gradient_wide(kernel):
             t1 = sum_y / real(N)
             x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
-            t4 = rounded(real(N) * t3)
-            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
-            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            t3[p] = -2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_)
             for j in kernel.along(2):
                 x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
+        for p in group.abreast():
+            t4[p] = exp(t3[p])
+        for p in group.points():
+            t5 = rounded(real(N) * t4[p])
+            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
+            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t8 = rounded(real(N) * precision_)
-                    t9[p] = t9_ = 1.0 / t8
-                    t10[p, 0] = t9_
-                    t10[p, 1] = 0.0
-                    t11[p] = 0.5 * precision_
-                    t12[p, 0] = t12_ = real(0.0)
-                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
-                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
-                    t15 = rounded(0.5 * t9_)
-                    t16[p, 0] = -(t15 * (t15 * t12_))
-                    t16[p, 1] = -(t15 * t14_)
-                    t17 = sqrt(t8)
-                    t18 = 1.0 / t17
-                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
-                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
+                    t9 = rounded(real(N) * precision_)
+                    t10[p] = t10_ = 1.0 / t9
+                    t11[p, 0] = t10_
+                    t11[p, 1] = 0.0
+                    t12[p] = 0.5 * precision_
+                    t13[p, 0] = t13_ = real(0.0)
+                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
+                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
+                    t16 = rounded(0.5 * t10_)
+                    t17[p, 0] = -(t16 * (t16 * t13_))
+                    t17[p, 1] = -(t16 * t15_)
+                    t18 = sqrt(t9)
+                    t19 = 1.0 / t18
+                    t20[p, 0] = t19 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t20[p, 1] = t21[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t21[p, 0, j] = t10[p, j]
-                        t21[p, 1, j] = t22[p, j]
-                    t25_so_far = kernel.running(p, "sum")
+                        t22[p, 0, j] = t11[p, j]
+                        t22[p, 1, j] = t23[p, j]
                     t26_so_far = kernel.running(p, "sum")
+                    t27_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t23 = y[p, j] - x[p, 0]
-                        t24[p, j] = t24_ = rounded(2.0 * t23)
-                        t25_so_far.add(-(t11[p] * t24_), j)
-                        t26_so_far.add(t23 * t23, j)
-                    t25 = t25_so_far.value
+                        t24 = y[p, j] - x[p, 0]
+                        t25[p, j] = t25_ = rounded(2.0 * t24)
+                        t26_so_far.add(-(t12[p] * t25_), j)
+                        t27_so_far.add(t24 * t24, j)
                     t26 = t26_so_far.value
-                    t27[p] = t27_ = rounded(0.5 * t26)
-                    t28[p, 0] = t25
-                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
+                    t27 = t27_so_far.value
+                    t28[p] = t28_ = rounded(0.5 * t27)
+                    t29[p, 0] = t26
+                    t29[p, 1] = t28_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t29_so_far = kernel.running(p, "sum")
+                        t30_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
-                        t29[p, i] = t29_so_far.value
+                            t30_so_far.add(t22[p, i, j] * t29[p, j], j)
+                        t30[p, i] = t30_so_far.value
                     for j in kernel.along(2):
-                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
-                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
+                        t32[p, j] = t32_ = -t30[p, j] / t31[p]
+                        x_next_new = x[p, j] + (t32_ + t17[p, j]) * step_dt[p] + t20[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t32_so_far = kernel.running(p, "sum")
+            t33_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
                 final_x_2[p, j] = final_x_2_ = x[p, j]
-                t32_so_far.add(final_x_2_, j)
-            t32 = t32_so_far.value
+                t33_so_far.add(final_x_2_, j)
+            t33 = t33_so_far.value
             loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
-            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
-            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
-            t35[p, 0] = 0.0
-            t35[p, 1] = loss * 2.0
+            t34.add(where(isnan(t33 - t33), 1.0, real(0.0)), p)
+            t35.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t36[p, 0] = 0.0
+            t36[p, 1] = loss * 2.0
             with kernel.wanted("final:x"):
                 for j in kernel.along(2):
                     final_x[p, j] = final_x_2[p, j]
             for j in kernel.along(2):
-                d_x_next[p, j] = t35[p, j]
+                d_x_next[p, j] = t36[p, j]
 
         def backward_sweep(block):
-            for p in block.points():
-                t36[p] = sqrt(t9[p])
+            for p in block.abreast():
+                t37[p] = sqrt(t10[p])
             for step in block.each_step():
                 for p in step.points():
                     for j in kernel.along(2):
                         d_x_next_was[p, j] = d_x_next[p, j]
-                        t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
+                        t39[p, j] = -(d_x_next[p, j] * step_dt[p] * t38[p])
                     for i in kernel.along(2):
-                        t39_so_far = kernel.running(p, "sum")
+                        t40_so_far = kernel.running(p, "sum")
                         for j in kernel.each(2):
-                            t39_so_far.add(t21[p, j, i] * t38[p, j], j)
-                        t39[p, i] = t39_so_far.value
-                    t40 = rounded(t39[p, 1] * -2.0 * precision[p] * 0.5)
-                    t41 = -t39[p, 0]
-                    t42 = rounded(t41 * t11[p] * 2.0)
-                    t43 = rounded(-(d_x_next[p, 0] * step_dt[p]))
-                    t15 = rounded(0.5 * t9[p])
-                    t44 = rounded(t43 * t15)
-                    t45 = rounded(-(d_x_next[p, 1] * step_dt[p]))
-                    t46_ = rounded(-(t45 * t15) * t13[p] * 0.25)
-                    t47 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
-                    t48 = rounded(-0.5 * (t9[p] * t36[p]))
-                    t49 = where((t47 == 0.0) | (t48 == 0.0), 0.0, t47 * t48) + t46_ * -2.0
-                    t50 = (t45 * t14[p] + t43 * (t15 * t12[p, 0]) + t44 * t12[p, 0]) * 0.5
-                    t51 = t49 + (t50 + t38[p, 0] * t28[p, 0]) * -(t9[p] * t9[p])
+                            t40_so_far.add(t22[p, j, i] * t39[p, j], j)
+                        t40[p, i] = t40_so_far.value
+                    t41 = rounded(t40[p, 1] * -2.0 * precision[p] * 0.5)
+                    t42 = -t40[p, 0]
+                    t43 = rounded(t42 * t12[p] * 2.0)
+                    t44 = rounded(-(d_x_next[p, 0] * step_dt[p]))
+                    t16 = rounded(0.5 * t10[p])
+                    t45 = rounded(t44 * t16)
+                    t46 = rounded(-(d_x_next[p, 1] * step_dt[p]))
+                    t47_ = rounded(-(t46 * t16) * t14[p] * 0.25)
+                    t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                    t49 = rounded(-0.5 * (t10[p] * t37[p]))
+                    t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t47_ * -2.0
+                    t51 = (t46 * t15[p] + t44 * (t16 * t13[p, 0]) + t45 * t13[p, 0]) * 0.5
+                    t52 = t50 + (t51 + t39[p, 0] * t29[p, 0]) * -(t10[p] * t10[p])
                     d_mean_so_far = kernel.running(p, "sum")
-                    t53_so_far = kernel.running(p, "sum")
+                    t54_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t52[p, j] = t52_ = t40 * t24[p, j] + t42
-                        d_mean_so_far.add(-t52_, j)
-                        t53_so_far.add(t41 * t24[p, j], j)
+                        t53[p, j] = t53_ = t41 * t25[p, j] + t43
+                        d_mean_so_far.add(-t53_, j)
+                        t54_so_far.add(t42 * t25[p, j], j)
                     d_mean = d_mean_so_far.value
-                    t53 = t53_so_far.value
-                    t54[p, 0] = d_mean
-                    d_precision = t39[p, 1] * -2.0 * t27[p] + t53 * 0.5 + t51 * real(N)
-                    t54[p, 1] = d_precision * precision[p] * -2.0
+                    t54 = t54_so_far.value
+                    t55[p, 0] = d_mean
+                    d_precision = t40[p, 1] * -2.0 * t28[p] + t54 * 0.5 + t52 * real(N)
+                    t55[p, 1] = d_precision * precision[p] * -2.0
                     for j in kernel.along(2):
-                        d_x_new = d_x_next[p, j] + t54[p, j]
+                        d_x_new = d_x_next[p, j] + t55[p, j]
                         d_x_next[p, j] = d_x_new
             for p in block.points():
-                t55_so_far = kernel.running(p, "sum")
+                t56_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
-                t55 = t55_so_far.value
-                t56.add(t55, p)
+                    t56_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t32[p, j] * t38[p]), j)
+                t56 = t56_so_far.value
+                t57.add(t56, p)
                 with kernel.wanted("grad:y"):
                     for j in kernel.along(N):
-                        t57.add(t52[p, j], p, j)
+                        t58.add(t53[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
-        for p in group.points():
-            with kernel.wanted("grad:y"):
-                for j in kernel.along(N):
-                    t58[p, j] = t57[p, j]
-            with kernel.wanted("grad:y", "grad:x"):
-                for j in kernel.along(2):
-                    final_d_x_next[p, j] = d_x_next[p, j]
-            with kernel.wanted("grad:y"):
-                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
-                t59[p] = d_x_init * t13[p]
-                for j in kernel.along(N):
-                    grad_y.contribute(t58[p, j] + t59[p], p, j)
-            with kernel.wanted("grad:x"):
-                for j in kernel.along(2):
-                    grad_x.contribute(final_d_x_next[p, j], p, j)
+        with kernel.wanted("grad:y", "grad:x"):
+            for p in group.points():
+                with kernel.wanted("grad:y"):
+                    for j in kernel.along(N):
+                        t59[p, j] = t58[p, j]
+                with kernel.wanted("grad:y", "grad:x"):
+                    for j in kernel.along(2):
+                        final_d_x_next[p, j] = d_x_next[p, j]
+                with kernel.wanted("grad:y"):
+                    d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                    t60[p] = d_x_init * t14[p]
+                    for j in kernel.along(N):
+                        grad_y.contribute(t59[p, j] + t60[p], p, j)
+                with kernel.wanted("grad:x"):
+                    for j in kernel.along(2):
+                        grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
-    grad_temperature[p] = t56[p] * 2.0
-    check_path0[p] = t7[p]
-    check_path1[p] = t33[p]
-    check_loss[p] = t34[p]
+    grad_temperature[p] = t57[p] * 2.0
+    check_path0[p] = t8[p]
+    check_path1[p] = t34[p]
+    check_loss[p] = t35[p]
 
 
 def gradient_lanes(kernel):
@@ -935,67 +961,69 @@ def per_example_wide(kernel):
     check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     d_x_next = kernel.state(2)
-    t30 = kernel.buffer(SHARED)
+    t31 = kernel.buffer(SHARED)
     t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t5 = kernel.buffer(SHARED)
+    t3 = kernel.buffer(ROW)
+    t4 = kernel.buffer(ROW)
+    t6 = kernel.buffer(SHARED)
     precision = kernel.buffer(TAPE)
-    t9 = kernel.buffer(TAPE)
-    t12 = kernel.buffer(TAPE, 2, joined=True)
-    t13 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(TAPE)
+    t10 = kernel.buffer(TAPE)
+    t13 = kernel.buffer(TAPE, 2, joined=True)
+    t14 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(TAPE)
     sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(TAPE, 2)
-    t20 = kernel.buffer(SHARED)
-    t10 = kernel.buffer(POINT, 2, joined=True)
-    t22 = kernel.buffer(SHARED, 2, joined=True)
-    t11 = kernel.buffer(TAPE)
-    t24 = kernel.buffer(TAPE, N)
-    t27 = kernel.buffer(TAPE)
-    t21 = kernel.buffer(TAPE, 2, 2, joined=True)
-    t28 = kernel.buffer(TAPE, 2, joined=True)
-    t29 = kernel.buffer(POINT, 2)
-    t31 = kernel.buffer(TAPE, 2)
-    t16 = kernel.buffer(POINT, 2, joined=True)
-    t19 = kernel.buffer(POINT, 2, joined=True)
+    t21 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(POINT, 2, joined=True)
+    t23 = kernel.buffer(SHARED, 2, joined=True)
+    t12 = kernel.buffer(TAPE)
+    t25 = kernel.buffer(TAPE, N)
+    t28 = kernel.buffer(TAPE)
+    t22 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t29 = kernel.buffer(TAPE, 2, joined=True)
+    t30 = kernel.buffer(POINT, 2)
+    t32 = kernel.buffer(TAPE, 2)
+    t17 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, joined=True)
     final_x_2 = kernel.buffer(POINT, 2)
-    t35 = kernel.buffer(POINT, 2, joined=True)
-    t37 = kernel.buffer(SHARED)
-    t38 = kernel.buffer(POINT, 2)
+    t36 = kernel.buffer(POINT, 2, joined=True)
+    t38 = kernel.buffer(SHARED)
     t39 = kernel.buffer(POINT, 2)
-    t41 = kernel.buffer(POINT)
-    t36 = kernel.buffer(BLOCK)
-    t40 = kernel.buffer(POINT)
+    t40 = kernel.buffer(POINT, 2)
     t42 = kernel.buffer(POINT)
-    t52 = kernel.buffer(BLOCK, N)
+    t37 = kernel.buffer(BLOCK)
+    t41 = kernel.buffer(POINT)
+    t43 = kernel.buffer(POINT)
+    t53 = kernel.buffer(BLOCK, N)
     d_mean = kernel.buffer(POINT)
-    t53 = kernel.buffer(POINT)
-    t51 = kernel.buffer(POINT)
-    t54 = kernel.buffer(POINT, 2, joined=True)
+    t54 = kernel.buffer(POINT)
+    t52 = kernel.buffer(POINT)
+    t55 = kernel.buffer(POINT, 2, joined=True)
     d_x_next_was = kernel.buffer(BLOCK, 2)
-    t55 = kernel.buffer(POINT)
+    t56 = kernel.buffer(POINT)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t59 = kernel.buffer(POINT, N)
-    t60 = kernel.buffer(POINT)
-    t56 = kernel.accumulator(ROW)
-    t57 = kernel.accumulator(ROW, N)
+    t60 = kernel.buffer(POINT, N)
+    t61 = kernel.buffer(POINT)
+    t57 = kernel.accumulator(ROW)
+    t58 = kernel.accumulator(ROW, N)
     loss_sum = kernel.accumulator(SHARED)
-    t7 = kernel.accumulator(SHARED)
-    t33 = kernel.accumulator(SHARED)
+    t8 = kernel.accumulator(SHARED)
     t34 = kernel.accumulator(SHARED)
+    t35 = kernel.accumulator(SHARED)
     p = kernel.allocate()
-    t61 = 0.5 / real(N)
-    t22[p, 0] = 0.0
-    t22[p, 1] = t61
-    t30[p] = 2.0 * temperature[p]
+    t62 = 0.5 / real(N)
+    t23[p, 0] = 0.0
+    t23[p, 1] = t62
+    t31[p] = 2.0 * temperature[p]
     t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t13[p] = 1.0 / real(N)
-    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t14[p] = 1.0 / real(N)
+    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
     sqrt_step_dt[p] = sqrt(step_dt[p])
     sqrt_size_N = sqrt(real(N))
-    t20[p] = 0.7071067811865476 / sqrt_size_N
+    t21[p] = 0.7071067811865476 / sqrt_size_N
     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-        t37[p] = 1.0 / t30[p]
+        t38[p] = 1.0 / t31[p]
 
     for group in kernel.groups():
         for p in group.points():
@@ -1006,157 +1034,164 @@ def per_example_wide(kernel):
             t1 = sum_y / real(N)
             x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
-            t4 = rounded(real(N) * t3)
-            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
-            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            t3[p] = -2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_)
             for j in kernel.along(2):
                 x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
+        for p in group.abreast():
+            t4[p] = exp(t3[p])
+        for p in group.points():
+            t5 = rounded(real(N) * t4[p])
+            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
+            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t8 = rounded(real(N) * precision_)
-                    t9[p] = t9_ = 1.0 / t8
-                    t10[p, 0] = t9_
-                    t10[p, 1] = 0.0
-                    t11[p] = 0.5 * precision_
-                    t12[p, 0] = t12_ = real(0.0)
-                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
-                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
-                    t15 = rounded(0.5 * t9_)
-                    t16[p, 0] = -(t15 * (t15 * t12_))
-                    t16[p, 1] = -(t15 * t14_)
-                    t17 = sqrt(t8)
-                    t18 = 1.0 / t17
-                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
-                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
+                    t9 = rounded(real(N) * precision_)
+                    t10[p] = t10_ = 1.0 / t9
+                    t11[p, 0] = t10_
+                    t11[p, 1] = 0.0
+                    t12[p] = 0.5 * precision_
+                    t13[p, 0] = t13_ = real(0.0)
+                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
+                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
+                    t16 = rounded(0.5 * t10_)
+                    t17[p, 0] = -(t16 * (t16 * t13_))
+                    t17[p, 1] = -(t16 * t15_)
+                    t18 = sqrt(t9)
+                    t19 = 1.0 / t18
+                    t20[p, 0] = t19 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t20[p, 1] = t21[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t21[p, 0, j] = t10[p, j]
-                        t21[p, 1, j] = t22[p, j]
-                    t25_so_far = kernel.running(p, "sum")
+                        t22[p, 0, j] = t11[p, j]
+                        t22[p, 1, j] = t23[p, j]
                     t26_so_far = kernel.running(p, "sum")
+                    t27_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t23 = y[p, j] - x[p, 0]
-                        t24[p, j] = t24_ = rounded(2.0 * t23)
-                        t25_so_far.add(-(t11[p] * t24_), j)
-                        t26_so_far.add(t23 * t23, j)
-                    t25 = t25_so_far.value
+                        t24 = y[p, j] - x[p, 0]
+                        t25[p, j] = t25_ = rounded(2.0 * t24)
+                        t26_so_far.add(-(t12[p] * t25_), j)
+                        t27_so_far.add(t24 * t24, j)
                     t26 = t26_so_far.value
-                    t27[p] = t27_ = rounded(0.5 * t26)
-                    t28[p, 0] = t25
-                    t28[p, 1] = t27_ * precision[p] * -2.0 + real(N)
+                    t27 = t27_so_far.value
+                    t28[p] = t28_ = rounded(0.5 * t27)
+                    t29[p, 0] = t26
+                    t29[p, 1] = t28_ * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t29_so_far = kernel.running(p, "sum")
+                        t30_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t29_so_far.add(t21[p, i, j] * t28[p, j], j)
-                        t29[p, i] = t29_so_far.value
+                            t30_so_far.add(t22[p, i, j] * t29[p, j], j)
+                        t30[p, i] = t30_so_far.value
                     for j in kernel.along(2):
-                        t31[p, j] = t31_ = -t29[p, j] / t30[p]
-                        x_next_new = x[p, j] + (t31_ + t16[p, j]) * step_dt[p] + t19[p, j]
+                        t32[p, j] = t32_ = -t30[p, j] / t31[p]
+                        x_next_new = x[p, j] + (t32_ + t17[p, j]) * step_dt[p] + t20[p, j]
                         x[p, j] = x_next_new
 
         kernel.sweep(group, forward_sweep, [x], records=True)
         for p in group.points():
-            t32_so_far = kernel.running(p, "sum")
+            t33_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
                 final_x_2[p, j] = final_x_2_ = x[p, j]
-                t32_so_far.add(final_x_2_, j)
-            t32 = t32_so_far.value
+                t33_so_far.add(final_x_2_, j)
+            t33 = t33_so_far.value
             loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
-            t33.add(where(isnan(t32 - t32), 1.0, real(0.0)), p)
-            t34.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t34.add(where(isnan(t33 - t33), 1.0, real(0.0)), p)
+            t35.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                t35[p, 0] = 0.0
-                t35[p, 1] = loss * 2.0
+                t36[p, 0] = 0.0
+                t36[p, 1] = loss * 2.0
             with kernel.wanted("final:x"):
                 for j in kernel.along(2):
                     final_x[p, j] = final_x_2[p, j]
             with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
                 for j in kernel.along(2):
-                    d_x_next[p, j] = t35[p, j]
+                    d_x_next[p, j] = t36[p, j]
 
         def backward_sweep(block):
-            for p in block.points():
-                with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
-                    t36[p] = sqrt(t9[p])
-            for step in block.each_step():
-                for p in step.points():
+            with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
+                for p in block.points():
                     with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
+                        t37[p] = sqrt(t10[p])
+            for step in block.each_step():
+                with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
+                    for p in step.points():
+                        with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
+                            for j in kernel.along(2):
+                                d_x_next_was[p, j] = d_x_next[p, j]
+                                t39[p, j] = -(d_x_next[p, j] * step_dt[p] * t38[p])
+                            for i in kernel.along(2):
+                                t40_so_far = kernel.running(p, "sum")
+                                for j in kernel.each(2):
+                                    t40_so_far.add(t22[p, j, i] * t39[p, j], j)
+                                t40[p, i] = t40_so_far.value
+                            t41[p] = t40[p, 1] * -2.0 * precision[p] * 0.5
+                            t42[p] = t42_ = -t40[p, 0]
+                            t43[p] = t42_ * t12[p] * 2.0
+                            t44 = rounded(-(d_x_next[p, 0] * step_dt[p]))
+                            t16 = rounded(0.5 * t10[p])
+                            t45 = rounded(t44 * t16)
+                            t46 = rounded(-(d_x_next[p, 1] * step_dt[p]))
+                            t47_ = rounded(-(t46 * t16) * t14[p] * 0.25)
+                            t48 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
+                            t49 = rounded(-0.5 * (t10[p] * t37[p]))
+                            t50 = where((t48 == 0.0) | (t49 == 0.0), 0.0, t48 * t49) + t47_ * -2.0
+                            t51 = (t46 * t15[p] + t44 * (t16 * t13[p, 0]) + t45 * t13[p, 0]) * 0.5
+                            t52[p] = t50 + (t51 + t39[p, 0] * t29[p, 0]) * -(t10[p] * t10[p])
+                            d_mean_so_far = kernel.running(p, "sum")
+                            t54_so_far = kernel.running(p, "sum")
+                            for j in kernel.along(N):
+                                t53[p, j] = t53_ = t41[p] * t25[p, j] + t43[p]
+                                d_mean_so_far.add(-t53_, j)
+                                t54_so_far.add(t42[p] * t25[p, j], j)
+                            d_mean[p] = d_mean_so_far.value
+                            t54[p] = t54_so_far.value
+                            t55[p, 0] = d_mean[p]
+                            d_precision = t40[p, 1] * -2.0 * t28[p] + t54[p] * 0.5 + t52[p] * real(N)
+                            t55[p, 1] = d_precision * precision[p] * -2.0
+                            for j in kernel.along(2):
+                                d_x_new = d_x_next[p, j] + t55[p, j]
+                                d_x_next[p, j] = d_x_new
+            with kernel.wanted("grad:temperature", "grad:y"):
+                for p in block.points():
+                    with kernel.wanted("grad:temperature"):
+                        t56_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            d_x_next_was[p, j] = d_x_next[p, j]
-                            t38[p, j] = -(d_x_next[p, j] * step_dt[p] * t37[p])
-                        for i in kernel.along(2):
-                            t39_so_far = kernel.running(p, "sum")
-                            for j in kernel.each(2):
-                                t39_so_far.add(t21[p, j, i] * t38[p, j], j)
-                            t39[p, i] = t39_so_far.value
-                        t40[p] = t39[p, 1] * -2.0 * precision[p] * 0.5
-                        t41[p] = t41_ = -t39[p, 0]
-                        t42[p] = t41_ * t11[p] * 2.0
-                        t43 = rounded(-(d_x_next[p, 0] * step_dt[p]))
-                        t15 = rounded(0.5 * t9[p])
-                        t44 = rounded(t43 * t15)
-                        t45 = rounded(-(d_x_next[p, 1] * step_dt[p]))
-                        t46_ = rounded(-(t45 * t15) * t13[p] * 0.25)
-                        t47 = rounded(d_x_next[p, 0] * (sqrt_step_dt[p] * dW_noise[p, 0]))
-                        t48 = rounded(-0.5 * (t9[p] * t36[p]))
-                        t49 = where((t47 == 0.0) | (t48 == 0.0), 0.0, t47 * t48) + t46_ * -2.0
-                        t50 = (t45 * t14[p] + t43 * (t15 * t12[p, 0]) + t44 * t12[p, 0]) * 0.5
-                        t51[p] = t49 + (t50 + t38[p, 0] * t28[p, 0]) * -(t9[p] * t9[p])
-                        d_mean_so_far = kernel.running(p, "sum")
-                        t53_so_far = kernel.running(p, "sum")
+                            t56_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t32[p, j] * t38[p]), j)
+                        t56[p] = t56_so_far.value
+                        t57.add(t56[p], p)
+                    with kernel.wanted("grad:y"):
                         for j in kernel.along(N):
-                            t52[p, j] = t52_ = t40[p] * t24[p, j] + t42[p]
-                            d_mean_so_far.add(-t52_, j)
-                            t53_so_far.add(t41[p] * t24[p, j], j)
-                        d_mean[p] = d_mean_so_far.value
-                        t53[p] = t53_so_far.value
-                        t54[p, 0] = d_mean[p]
-                        d_precision = t39[p, 1] * -2.0 * t27[p] + t53[p] * 0.5 + t51[p] * real(N)
-                        t54[p, 1] = d_precision * precision[p] * -2.0
-                        for j in kernel.along(2):
-                            d_x_new = d_x_next[p, j] + t54[p, j]
-                            d_x_next[p, j] = d_x_new
-            for p in block.points():
-                with kernel.wanted("grad:temperature"):
-                    t55_so_far = kernel.running(p, "sum")
-                    for j in kernel.along(2):
-                        t55_so_far.add(d_x_next_was[p, j] * step_dt[p] * -(t31[p, j] * t37[p]), j)
-                    t55[p] = t55_so_far.value
-                    t56.add(t55[p], p)
-                with kernel.wanted("grad:y"):
-                    for j in kernel.along(N):
-                        t57.add(t52[p, j], p, j)
+                            t58.add(t53[p, j], p, j)
 
         kernel.sweep(group, backward_sweep, [d_x_next], backward=True, recalls=True)
-        for p in group.points():
-            with kernel.wanted("grad:temperature"):
-                t58 = t56[p]
-                grad_temperature.contribute(t58 * 2.0, p)
-            with kernel.wanted("grad:y"):
-                for j in kernel.along(N):
-                    t59[p, j] = t57[p, j]
-            with kernel.wanted("grad:y", "grad:x"):
-                for j in kernel.along(2):
-                    final_d_x_next[p, j] = d_x_next[p, j]
-            with kernel.wanted("grad:y"):
-                d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
-                t60[p] = d_x_init * t13[p]
-                for j in kernel.along(N):
-                    grad_y.contribute(t59[p, j] + t60[p], p, j)
-            with kernel.wanted("grad:x"):
-                for j in kernel.along(2):
-                    grad_x.contribute(final_d_x_next[p, j], p, j)
+        with kernel.wanted("grad:temperature", "grad:y", "grad:x"):
+            for p in group.points():
+                with kernel.wanted("grad:temperature"):
+                    t59 = t57[p]
+                    grad_temperature.contribute(t59 * 2.0, p)
+                with kernel.wanted("grad:y"):
+                    for j in kernel.along(N):
+                        t60[p, j] = t58[p, j]
+                with kernel.wanted("grad:y", "grad:x"):
+                    for j in kernel.along(2):
+                        final_d_x_next[p, j] = d_x_next[p, j]
+                with kernel.wanted("grad:y"):
+                    d_x_init = where(t2[p] != 0.0, 0.0, final_d_x_next[p, 0])
+                    t61[p] = d_x_init * t14[p]
+                    for j in kernel.along(N):
+                        grad_y.contribute(t60[p, j] + t61[p], p, j)
+                with kernel.wanted("grad:x"):
+                    for j in kernel.along(2):
+                        grad_x.contribute(final_d_x_next[p, j], p, j)
 
     p = kernel.call
     loss_2[p] = loss_sum[p]
-    check_path0[p] = t7[p]
-    check_path1[p] = t33[p]
-    check_loss[p] = t34[p]
+    check_path0[p] = t8[p]
+    check_path1[p] = t34[p]
+    check_loss[p] = t35[p]
 
 
 def per_example_lanes(kernel):
@@ -1424,57 +1459,59 @@ def tangent_wide(kernel):
     check_loss = kernel.summand("check:loss")
     x = kernel.state(2)
     by_temperature_x = kernel.state(2)
-    t28 = kernel.buffer(SHARED)
+    t29 = kernel.buffer(SHARED)
     t2 = kernel.buffer(SHARED)
     x_init = kernel.buffer(POINT, 2, joined=True)
-    t5 = kernel.buffer(SHARED)
+    t3 = kernel.buffer(ROW)
+    t4 = kernel.buffer(ROW)
+    t6 = kernel.buffer(SHARED)
     precision = kernel.buffer(BLOCK)
-    t9 = kernel.buffer(BLOCK)
-    t12 = kernel.buffer(BLOCK, 2, joined=True)
-    t13 = kernel.buffer(SHARED)
-    t14 = kernel.buffer(BLOCK)
+    t10 = kernel.buffer(BLOCK)
+    t13 = kernel.buffer(BLOCK, 2, joined=True)
+    t14 = kernel.buffer(SHARED)
+    t15 = kernel.buffer(BLOCK)
     sqrt_step_dt = kernel.buffer(SHARED)
     dW_noise = kernel.buffer(BLOCK, 2)
-    t20 = kernel.buffer(SHARED)
-    t10 = kernel.buffer(POINT, 2, joined=True)
-    t22 = kernel.buffer(SHARED, 2, joined=True)
-    t11 = kernel.buffer(BLOCK)
-    t25 = kernel.buffer(BLOCK)
-    t21 = kernel.buffer(BLOCK, 2, 2, joined=True)
-    t26 = kernel.buffer(BLOCK, 2, joined=True)
-    t27 = kernel.buffer(POINT, 2)
-    t29 = kernel.buffer(BLOCK, 2)
-    t16 = kernel.buffer(POINT, 2, joined=True)
-    t19 = kernel.buffer(POINT, 2, joined=True)
-    t30 = kernel.buffer(BLOCK)
-    t33 = kernel.buffer(POINT, 2, joined=True)
-    t42 = kernel.buffer(POINT, 2, 2, joined=True)
+    t21 = kernel.buffer(SHARED)
+    t11 = kernel.buffer(POINT, 2, joined=True)
+    t23 = kernel.buffer(SHARED, 2, joined=True)
+    t12 = kernel.buffer(BLOCK)
+    t26 = kernel.buffer(BLOCK)
+    t22 = kernel.buffer(BLOCK, 2, 2, joined=True)
+    t27 = kernel.buffer(BLOCK, 2, joined=True)
+    t28 = kernel.buffer(POINT, 2)
+    t30 = kernel.buffer(BLOCK, 2)
+    t17 = kernel.buffer(POINT, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, joined=True)
+    t31 = kernel.buffer(BLOCK)
+    t34 = kernel.buffer(POINT, 2, joined=True)
+    t43 = kernel.buffer(POINT, 2, 2, joined=True)
     x_was = kernel.buffer(BLOCK, 2)
-    t47 = kernel.buffer(POINT, 2, joined=True)
-    t43 = kernel.buffer(POINT, 2)
-    t49 = kernel.buffer(POINT, 2)
-    t50 = kernel.buffer(SHARED)
-    t39 = kernel.buffer(POINT, 2, joined=True)
-    t41 = kernel.buffer(POINT, 2, joined=True)
+    t48 = kernel.buffer(POINT, 2, joined=True)
+    t44 = kernel.buffer(POINT, 2)
+    t50 = kernel.buffer(POINT, 2)
+    t51 = kernel.buffer(SHARED)
+    t40 = kernel.buffer(POINT, 2, joined=True)
+    t42 = kernel.buffer(POINT, 2, joined=True)
     final_x_2 = kernel.buffer(POINT, 2)
     final_by_temperature_x = kernel.buffer(POINT, 2)
     loss_sum = kernel.accumulator(SHARED)
     by_temperature_loss_sum = kernel.accumulator(SHARED)
-    t7 = kernel.accumulator(SHARED)
-    t53 = kernel.accumulator(SHARED)
+    t8 = kernel.accumulator(SHARED)
     t54 = kernel.accumulator(SHARED)
+    t55 = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
-    t55 = 0.5 / real(N)
-    t22[p, 0] = 0.0
-    t22[p, 1] = t55
-    t28[p] = t28_ = rounded(2.0 * temperature[p])
-    t13[p] = 1.0 / real(N)
+    t6[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    t56 = 0.5 / real(N)
+    t23[p, 0] = 0.0
+    t23[p, 1] = t56
+    t29[p] = t29_ = rounded(2.0 * temperature[p])
+    t14[p] = 1.0 / real(N)
     sqrt_step_dt[p] = sqrt(step_dt[p])
     sqrt_size_N = sqrt(real(N))
-    t20[p] = 0.7071067811865476 / sqrt_size_N
-    t50[p] = 1.0 / t28_
+    t21[p] = 0.7071067811865476 / sqrt_size_N
+    t51[p] = 1.0 / t29_
 
     for group in kernel.groups():
         for p in group.points():
@@ -1485,122 +1522,125 @@ def tangent_wide(kernel):
             t1 = sum_y / real(N)
             x_init[p, 0] = t1
             x_init[p, 1] = x_init_ = real(0.0)
-            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
-            t4 = rounded(real(N) * t3)
-            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
-            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            t3[p] = -2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_)
             for j in kernel.along(2):
                 x[p, j] = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
                 by_temperature_x[p, j] = 0.0
+        for p in group.abreast():
+            t4[p] = exp(t3[p])
+        for p in group.points():
+            t5 = rounded(real(N) * t4[p])
+            t7 = where(~(t5 > 0.0) | isnan(t5 - t5) | (t6[p] != 0.0), 1.0, real(0.0))
+            t8.add(where(t7 > 0.0, 1.0, real(0.0)), p)
 
         def forward_sweep(block):
             draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
             for step in block.each_step():
                 for p in step.points():
                     precision[p] = precision_ = exp(-2.0 * x[p, 1])
-                    t8 = rounded(real(N) * precision_)
-                    t9[p] = t9_ = 1.0 / t8
-                    t10[p, 0] = t9_
-                    t10[p, 1] = 0.0
-                    t11[p] = 0.5 * precision_
-                    t12[p, 0] = t12_ = real(0.0)
-                    t12[p, 1] = t12__2 = rounded(t8 * -2.0)
-                    t14[p] = t14_ = rounded(-(0.25 * t12__2 * t13[p]))
-                    t15 = rounded(0.5 * t9_)
-                    t16[p, 0] = -(t15 * (t15 * t12_))
-                    t16[p, 1] = -(t15 * t14_)
-                    t17 = sqrt(t8)
-                    t18 = 1.0 / t17
-                    t19[p, 0] = t18 * (sqrt_step_dt[p] * dW_noise[p, 0])
-                    t19[p, 1] = t20[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
+                    t9 = rounded(real(N) * precision_)
+                    t10[p] = t10_ = 1.0 / t9
+                    t11[p, 0] = t10_
+                    t11[p, 1] = 0.0
+                    t12[p] = 0.5 * precision_
+                    t13[p, 0] = t13_ = real(0.0)
+                    t13[p, 1] = t13__2 = rounded(t9 * -2.0)
+                    t15[p] = t15_ = rounded(-(0.25 * t13__2 * t14[p]))
+                    t16 = rounded(0.5 * t10_)
+                    t17[p, 0] = -(t16 * (t16 * t13_))
+                    t17[p, 1] = -(t16 * t15_)
+                    t18 = sqrt(t9)
+                    t19 = 1.0 / t18
+                    t20[p, 0] = t19 * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t20[p, 1] = t21[p] * (sqrt_step_dt[p] * dW_noise[p, 1])
                     for j in kernel.along(2):
-                        t21[p, 0, j] = t10[p, j]
-                        t21[p, 1, j] = t22[p, j]
+                        t22[p, 0, j] = t11[p, j]
+                        t22[p, 1, j] = t23[p, j]
                         x_was[p, j] = x[p, j]
-                    t24_so_far = kernel.running(p, "sum")
                     t25_so_far = kernel.running(p, "sum")
+                    t26_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t23 = y[p, j] - x[p, 0]
-                        t24_so_far.add(-(t11[p] * (2.0 * t23)), j)
-                        t25_so_far.add(t23 * t23, j)
-                    t24 = t24_so_far.value
-                    t25[p] = t25_so_far.value
-                    t26[p, 0] = t24
-                    t26[p, 1] = 0.5 * t25[p] * precision[p] * -2.0 + real(N)
+                        t24 = y[p, j] - x[p, 0]
+                        t25_so_far.add(-(t12[p] * (2.0 * t24)), j)
+                        t26_so_far.add(t24 * t24, j)
+                    t25 = t25_so_far.value
+                    t26[p] = t26_so_far.value
+                    t27[p, 0] = t25
+                    t27[p, 1] = 0.5 * t26[p] * precision[p] * -2.0 + real(N)
                     for i in kernel.each(2):
-                        t27_so_far = kernel.running(p, "sum")
+                        t28_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t27_so_far.add(t21[p, i, j] * t26[p, j], j)
-                        t27[p, i] = t27_so_far.value
+                            t28_so_far.add(t22[p, i, j] * t27[p, j], j)
+                        t28[p, i] = t28_so_far.value
                     for j in kernel.along(2):
-                        t29[p, j] = t29_ = -t27[p, j] / t28[p]
-                        x_next_new = x[p, j] + (t29_ + t16[p, j]) * step_dt[p] + t19[p, j]
+                        t30[p, j] = t30_ = -t28[p, j] / t29[p]
+                        x_next_new = x[p, j] + (t30_ + t17[p, j]) * step_dt[p] + t20[p, j]
                         x[p, j] = x_next_new
-            for p in block.points():
-                t30[p] = sqrt(t9[p])
+            for p in block.abreast():
+                t31[p] = sqrt(t10[p])
             for step in block.each_step():
                 for p in step.points():
                     by_temperature_precision = rounded(by_temperature_x[p, 1] * -2.0 * precision[p])
-                    t31 = rounded(by_temperature_precision * real(N))
-                    t32 = rounded(t31 * -(t9[p] * t9[p]))
-                    t33[p, 0] = t32
-                    t33[p, 1] = 0.0
-                    t34 = rounded(by_temperature_precision * 0.5)
+                    t32 = rounded(by_temperature_precision * real(N))
+                    t33 = rounded(t32 * -(t10[p] * t10[p]))
+                    t34[p, 0] = t33
+                    t34[p, 1] = 0.0
+                    t35 = rounded(by_temperature_precision * 0.5)
                     negative_by_temperature_mean = -by_temperature_x[p, 0]
-                    t35 = rounded(negative_by_temperature_mean * 2.0 * t11[p])
-                    t36_ = real(0.0)
-                    t36__2 = rounded(t31 * -2.0)
-                    t37 = rounded(t32 * 0.5)
-                    t15 = rounded(0.5 * t9[p])
-                    t38 = t37 * (t15 * t12[p, 0]) + (t37 * t12[p, 0] + t36_ * t15) * t15
-                    t39[p, 0] = -t38
-                    t39[p, 1] = -(t37 * t14[p] + -(t36__2 * 0.25 * t13[p]) * t15)
-                    t40 = rounded(-0.5 * (t9[p] * t30[p]))
-                    t41[p, 0] = where((t31 == 0.0) | (t40 == 0.0), 0.0, t31 * t40) * (sqrt_step_dt[p] * dW_noise[p, 0])
-                    t41[p, 1] = 0.0
+                    t36 = rounded(negative_by_temperature_mean * 2.0 * t12[p])
+                    t37_ = real(0.0)
+                    t37__2 = rounded(t32 * -2.0)
+                    t38 = rounded(t33 * 0.5)
+                    t16 = rounded(0.5 * t10[p])
+                    t39 = t38 * (t16 * t13[p, 0]) + (t38 * t13[p, 0] + t37_ * t16) * t16
+                    t40[p, 0] = -t39
+                    t40[p, 1] = -(t38 * t15[p] + -(t37__2 * 0.25 * t14[p]) * t16)
+                    t41 = rounded(-0.5 * (t10[p] * t31[p]))
+                    t42[p, 0] = where((t32 == 0.0) | (t41 == 0.0), 0.0, t32 * t41) * (sqrt_step_dt[p] * dW_noise[p, 0])
+                    t42[p, 1] = 0.0
                     for j in kernel.along(2):
-                        t42[p, 0, j] = t33[p, j]
-                        t42[p, 1, j] = 0.0
+                        t43[p, 0, j] = t34[p, j]
+                        t43[p, 1, j] = 0.0
                     for i in kernel.each(2):
-                        t43_so_far = kernel.running(p, "sum")
+                        t44_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t43_so_far.add(t42[p, i, j] * t26[p, j], j)
-                        t43[p, i] = t43_so_far.value
-                    t45_so_far = kernel.running(p, "sum")
+                            t44_so_far.add(t43[p, i, j] * t27[p, j], j)
+                        t44[p, i] = t44_so_far.value
                     t46_so_far = kernel.running(p, "sum")
+                    t47_so_far = kernel.running(p, "sum")
                     for j in kernel.along(N):
-                        t44 = rounded(2.0 * (y[p, j] - x_was[p, 0]))
-                        t45_so_far.add(-(t34 * t44 + t35), j)
-                        t46_so_far.add(negative_by_temperature_mean * t44, j)
-                    t45 = t45_so_far.value
+                        t45 = rounded(2.0 * (y[p, j] - x_was[p, 0]))
+                        t46_so_far.add(-(t35 * t45 + t36), j)
+                        t47_so_far.add(negative_by_temperature_mean * t45, j)
                     t46 = t46_so_far.value
-                    t47[p, 0] = t45
+                    t47 = t47_so_far.value
+                    t48[p, 0] = t46
                     by_temperature_precision = by_temperature_x[p, 1] * -2.0 * precision[p]
-                    t48 = t46 * 0.5 * precision[p] + by_temperature_precision * (0.5 * t25[p])
-                    t47[p, 1] = t48 * -2.0
+                    t49 = t47 * 0.5 * precision[p] + by_temperature_precision * (0.5 * t26[p])
+                    t48[p, 1] = t49 * -2.0
                     for i in kernel.each(2):
-                        t49_so_far = kernel.running(p, "sum")
+                        t50_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            t49_so_far.add(t21[p, i, j] * t47[p, j], j)
-                        t49[p, i] = t49_so_far.value
+                            t50_so_far.add(t22[p, i, j] * t48[p, j], j)
+                        t50[p, i] = t50_so_far.value
                     for j in kernel.along(2):
-                        t51 = -(t43[p, j] + t49[p, j]) * t50[p] + 2.0 * -(t29[p, j] * t50[p])
-                        by_temperature_x_next_new = by_temperature_x[p, j] + (t51 + t39[p, j]) * step_dt[p] + t41[p, j]
+                        t52 = -(t44[p, j] + t50[p, j]) * t51[p] + 2.0 * -(t30[p, j] * t51[p])
+                        by_temperature_x_next_new = by_temperature_x[p, j] + (t52 + t40[p, j]) * step_dt[p] + t42[p, j]
                         by_temperature_x[p, j] = by_temperature_x_next_new
 
         kernel.sweep(group, forward_sweep, [x, by_temperature_x])
         for p in group.points():
-            t52_so_far = kernel.running(p, "sum")
+            t53_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
                 final_x_2[p, j] = final_x_2_ = x[p, j]
                 final_by_temperature_x[p, j] = by_temperature_x[p, j]
-                t52_so_far.add(final_x_2_, j)
-            t52 = t52_so_far.value
+                t53_so_far.add(final_x_2_, j)
+            t53 = t53_so_far.value
             loss = exp(2.0 * final_x_2[p, 1])
             loss_sum.add(loss, p)
             by_temperature_loss_sum.add(final_by_temperature_x[p, 1] * 2.0 * loss, p)
-            t53.add(where(isnan(t52 - t52), 1.0, real(0.0)), p)
-            t54.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
+            t54.add(where(isnan(t53 - t53), 1.0, real(0.0)), p)
+            t55.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
             with kernel.wanted("final:x"):
                 for j in kernel.along(2):
                     final_x[p, j] = final_x_2[p, j]
@@ -1608,9 +1648,9 @@ def tangent_wide(kernel):
     p = kernel.call
     loss_2[p] = loss_sum[p]
     grad_temperature[p] = where(isnan(loss_sum[p] - loss_sum[p]), np.nan, by_temperature_loss_sum[p])
-    check_path0[p] = t7[p]
-    check_path1[p] = t53[p]
-    check_loss[p] = t54[p]
+    check_path0[p] = t8[p]
+    check_path1[p] = t54[p]
+    check_loss[p] = t55[p]
 
 
 def tangent_lanes(kernel):
@@ -1797,6 +1837,1165 @@ def tangent_lanes(kernel):
     check_path0[p] = t7[p]
     check_path1[p] = t54[p]
     check_loss[p] = t55[p]
+
+
+def sampled_hvp_wide(kernel):
+    (N,) = kernel.sizes
+    real = kernel.real
+    temperature = kernel.argument("temperature", PER_CALL)
+    direction_temperature = kernel.argument("direction:temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0_of_hvp = kernel.summand("check:path0_of_hvp")
+    check_path1_of_hvp = kernel.summand("check:path1_of_hvp")
+    check_root0_of_hvp = kernel.summand("check:root0_of_hvp")
+    check_loss_of_hvp = kernel.summand("check:loss_of_hvp")
+    x = kernel.state(2)
+    far_x = kernel.state(2)
+    along_x = kernel.state(2)
+    carry_along_x = kernel.state(2)
+    d_x_next = kernel.state(2)
+    t51 = kernel.buffer(SHARED)
+    t59 = kernel.buffer(SHARED)
+    t60 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
+    x_init = kernel.buffer(POINT, 2, joined=True)
+    t3 = kernel.buffer(ROW)
+    t5 = kernel.buffer(ROW)
+    t7 = kernel.buffer(SHARED)
+    precision = kernel.buffer(TAPE)
+    t11 = kernel.buffer(TAPE)
+    t14 = kernel.buffer(TAPE, 2, joined=True)
+    t15 = kernel.buffer(SHARED)
+    t16 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(TAPE, 2)
+    t24 = kernel.buffer(SHARED)
+    t19 = kernel.buffer(BLOCK)
+    t12 = kernel.buffer(POINT, 2, joined=True)
+    t37 = kernel.buffer(SHARED, 2, joined=True)
+    t28 = kernel.buffer(POINT, 2, joined=True)
+    t13 = kernel.buffer(TAPE)
+    t40 = kernel.buffer(TAPE, N)
+    t46 = kernel.buffer(TAPE)
+    t36 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t47 = kernel.buffer(TAPE, 2, joined=True)
+    t38 = kernel.buffer(POINT, 2, 2, joined=True)
+    t48 = kernel.buffer(POINT, 2, joined=True)
+    t49 = kernel.buffer(POINT, 2)
+    t50 = kernel.buffer(POINT, 2)
+    t53 = kernel.buffer(SHARED)
+    t52 = kernel.buffer(TAPE, 2)
+    t18 = kernel.buffer(BLOCK, 2, joined=True)
+    t23 = kernel.buffer(POINT, 2, joined=True)
+    t32 = kernel.buffer(POINT, 2, joined=True)
+    t35 = kernel.buffer(POINT, 2, joined=True)
+    t57 = kernel.buffer(SHARED)
+    t58 = kernel.buffer(TAPE, 2)
+    t62 = kernel.buffer(SHARED)
+    t61 = kernel.buffer(BLOCK, 2)
+    t69 = kernel.buffer(TAPE)
+    t71 = kernel.buffer(TAPE)
+    t74 = kernel.buffer(TAPE)
+    t78 = kernel.buffer(TAPE)
+    t80 = kernel.buffer(TAPE)
+    t83 = kernel.buffer(TAPE)
+    t84 = kernel.buffer(TAPE, 2, joined=True)
+    t85 = kernel.buffer(TAPE)
+    t86 = kernel.buffer(TAPE)
+    t68 = kernel.buffer(TAPE)
+    t89 = kernel.buffer(TAPE)
+    t91 = kernel.buffer(TAPE)
+    t76 = kernel.buffer(POINT, 2, joined=True)
+    t93 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t79 = kernel.buffer(TAPE)
+    t82 = kernel.buffer(TAPE)
+    t97 = kernel.buffer(TAPE, N)
+    t100 = kernel.buffer(TAPE)
+    t101 = kernel.buffer(TAPE)
+    t102 = kernel.buffer(TAPE, 2, joined=True)
+    t94 = kernel.buffer(POINT, 2)
+    t103 = kernel.buffer(POINT, 2)
+    t104 = kernel.buffer(TAPE, 2)
+    t64 = kernel.buffer(TAPE, 2)
+    t105 = kernel.buffer(TAPE, 2)
+    t107 = kernel.buffer(SHARED)
+    t108 = kernel.buffer(TAPE, 2)
+    t63 = kernel.buffer(TAPE, 2)
+    t87 = kernel.buffer(POINT, 2, joined=True)
+    t65 = kernel.buffer(TAPE, 2)
+    t111 = kernel.buffer(SHARED)
+    t112 = kernel.buffer(TAPE, 2)
+    t92 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    final_along_x = kernel.buffer(POINT, 2)
+    t121 = kernel.buffer(POINT, 2, joined=True)
+    t124 = kernel.buffer(POINT, 2, joined=True)
+    t130 = kernel.buffer(BLOCK, 2)
+    t133 = kernel.buffer(BLOCK, 2)
+    t135 = kernel.buffer(BLOCK, 2, 1)
+    t138 = kernel.buffer(POINT, 2, 2)
+    t139 = kernel.buffer(BLOCK, 2)
+    t143 = kernel.buffer(BLOCK)
+    t149 = kernel.buffer(BLOCK)
+    t142 = kernel.buffer(BLOCK)
+    t125 = kernel.buffer(BLOCK, N)
+    t144 = kernel.buffer(BLOCK)
+    t152 = kernel.buffer(BLOCK)
+    t127 = kernel.buffer(BLOCK)
+    t158 = kernel.buffer(POINT, 2)
+    t146 = kernel.buffer(BLOCK)
+    t126 = kernel.buffer(BLOCK)
+    t150 = kernel.buffer(POINT, 2, joined=True)
+    t162 = kernel.buffer(BLOCK)
+    t128 = kernel.buffer(BLOCK)
+    t156 = kernel.buffer(BLOCK)
+    t167 = kernel.buffer(BLOCK)
+    t169 = kernel.buffer(POINT, 2, joined=True)
+    t174 = kernel.buffer(BLOCK, 2)
+    t180 = kernel.buffer(POINT, 2, 2)
+    t175 = kernel.buffer(BLOCK)
+    t177 = kernel.buffer(BLOCK)
+    t191 = kernel.buffer(POINT, 2)
+    t194 = kernel.buffer(BLOCK, 2)
+    t195 = kernel.buffer(POINT, 2)
+    t197 = kernel.buffer(POINT, 2, 1)
+    t200 = kernel.buffer(POINT, 2, 2)
+    t181 = kernel.buffer(BLOCK, 2)
+    t201 = kernel.buffer(POINT, 2)
+    t190 = kernel.buffer(BLOCK)
+    t184 = kernel.buffer(BLOCK)
+    t178 = kernel.buffer(BLOCK, 2)
+    t233 = kernel.buffer(POINT, 2)
+    t185 = kernel.buffer(BLOCK)
+    t187 = kernel.buffer(BLOCK)
+    t188 = kernel.buffer(BLOCK)
+    t189 = kernel.buffer(BLOCK)
+    t221 = kernel.buffer(POINT, 2, joined=True)
+    t244 = kernel.buffer(POINT, 2, joined=True)
+    t250 = kernel.buffer(SHARED)
+    t182 = kernel.accumulator(SHARED)
+    t183 = kernel.accumulator(SHARED)
+    t248 = kernel.accumulator(SHARED)
+    t9 = kernel.accumulator(SHARED)
+    t115 = kernel.accumulator(SHARED)
+    t67 = kernel.accumulator(SHARED)
+    t119 = kernel.accumulator(SHARED)
+    p = kernel.allocate()
+    t249 = 0.5 / real(N)
+    t37[p, 0] = 0.0
+    t37[p, 1] = t249
+    t51[p] = t51_ = rounded(2.0 * temperature[p])
+    t57[p] = where(~(t51_ == 0.0), 1.0, real(0.0))
+    t59[p] = t59_ = rounded(direction_temperature[p] * 2.0)
+    t62[p] = where(t59_ == 0.0, 1.0, real(0.0))
+    t60[p] = t60_ = 1.0 / t51_
+    t111[p] = where(step_dt[p] == 0.0, 1.0, real(0.0))
+    t107[p] = where(t60_ == 0.0, 1.0, real(0.0))
+    t15[p] = 1.0 / real(N)
+    t250[p] = where(-(t60_ * t60_) == 0.0, 1.0, real(0.0))
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t7[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t24[p] = 0.7071067811865476 / sqrt_size_N
+    t251 = sin(real(1.0))
+    t252 = 0.125 * (absolute(temperature[p]) + 0.0625) * (2.0 + t251)
+    t53[p] = 2.0 * (temperature[p] + t252)
+
+    for group in kernel.groups():
+        for p in group.points():
+            sum_y_so_far = kernel.running(p, "sum")
+            for j in kernel.along(N):
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
+            x_init[p, 1] = x_init_ = real(0.0)
+            t3[p] = -2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_)
+            for j in kernel.along(2):
+                t4 = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = t4
+                along_x[p, j] = 0.0
+                far_x[p, j] = t4
+        for p in group.abreast():
+            t5[p] = exp(t3[p])
+        for p in group.points():
+            t6 = rounded(real(N) * t5[p])
+            t8 = where(~(t6 > 0.0) | isnan(t6 - t6) | (t7[p] != 0.0), 1.0, real(0.0))
+            t9.add(where(t8 > 0.0, 1.0, real(0.0)), p)
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for step in block.each_step():
+                for p in step.points():
+                    precision[p] = precision_ = exp(-2.0 * x[p, 1])
+                    t10 = rounded(real(N) * precision_)
+                    t11[p] = t11_ = 1.0 / t10
+                    t12[p, 0] = t11_
+                    t12[p, 1] = 0.0
+                    t13[p] = 0.5 * precision_
+                    t14[p, 0] = t14_ = real(0.0)
+                    t14[p, 1] = t14__2 = rounded(t10 * -2.0)
+                    t16[p] = t16_ = rounded(-(0.25 * t14__2 * t15[p]))
+                    t17 = rounded(0.5 * t11_)
+                    t18[p, 0] = -(t17 * (t17 * t14_))
+                    t18[p, 1] = -(t17 * t16_)
+                    t19[p] = t19_ = exp(-2.0 * far_x[p, 1])
+                    t20 = sqrt(t10)
+                    t21 = 1.0 / t20
+                    t22 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t23[p, 0] = t21 * t22
+                    t25 = rounded(t24[p] * (sqrt_step_dt[p] * dW_noise[p, 1]))
+                    t23[p, 1] = t25
+                    t26 = rounded(real(N) * t19_)
+                    t27 = 1.0 / t26
+                    t28[p, 0] = t27
+                    t28[p, 1] = 0.0
+                    t29 = rounded(0.5 * t19_)
+                    t30_ = real(0.0)
+                    t30__2 = rounded(t26 * -2.0)
+                    t31 = rounded(0.5 * t27)
+                    t32[p, 0] = -(t31 * (t31 * t30_))
+                    t32[p, 1] = -(t31 * -(0.25 * t30__2 * t15[p]))
+                    t33 = sqrt(t26)
+                    t34 = 1.0 / t33
+                    t35[p, 0] = t34 * t22
+                    t35[p, 1] = t25
+                    for j in kernel.along(2):
+                        t36[p, 0, j] = t12[p, j]
+                        t36[p, 1, j] = t37[p, j]
+                        t38[p, 0, j] = t28[p, j]
+                        t38[p, 1, j] = t37[p, j]
+                    t41_so_far = kernel.running(p, "sum")
+                    t42_so_far = kernel.running(p, "sum")
+                    t44_so_far = kernel.running(p, "sum")
+                    t45_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t39 = y[p, j] - x[p, 0]
+                        t40[p, j] = t40_ = rounded(2.0 * t39)
+                        t41_so_far.add(-(t13[p] * t40_), j)
+                        t42_so_far.add(t39 * t39, j)
+                        t43 = y[p, j] - far_x[p, 0]
+                        t44_so_far.add(-(t29 * (2.0 * t43)), j)
+                        t45_so_far.add(t43 * t43, j)
+                    t41 = t41_so_far.value
+                    t42 = t42_so_far.value
+                    t44 = t44_so_far.value
+                    t45 = t45_so_far.value
+                    t46[p] = t46_ = rounded(0.5 * t42)
+                    t47[p, 0] = t41
+                    t47[p, 1] = t46_ * precision[p] * -2.0 + real(N)
+                    t48[p, 0] = t44
+                    t48[p, 1] = 0.5 * t45 * t19[p] * -2.0 + real(N)
+                    for i in kernel.each(2):
+                        t49_so_far = kernel.running(p, "sum")
+                        t50_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t49_so_far.add(t36[p, i, j] * t47[p, j], j)
+                            t50_so_far.add(t38[p, i, j] * t48[p, j], j)
+                        t49[p, i] = t49_so_far.value
+                        t50[p, i] = t50_so_far.value
+                    for j in kernel.along(2):
+                        t52[p, j] = t52_ = -t49[p, j] / t51[p]
+                        t54 = -t50[p, j] / t53[p]
+                        x_next_new = x[p, j] + (t52_ + t18[p, j]) * step_dt[p] + t23[p, j]
+                        t55 = far_x[p, j] + (t54 + t32[p, j]) * step_dt[p] + t35[p, j]
+                        x[p, j] = x_next_new
+                        far_x[p, j] = t55
+            for p in block.points():
+                for j in kernel.along(2):
+                    t56 = absolute(t52[p, j]) == np.inf
+                    t58[p, j] = t58_ = where(t56 & (t57[p] != 0.0), 1.0, real(0.0))
+                    t61[p, j] = t61_ = rounded(t59[p] * where(t58_ != 0.0, 0.0, -(t52[p, j] * t60[p])))
+                    t63[p, j] = where((t62[p] != 0.0) & isnan(t61_ - t61_), 1.0, real(0.0))
+                    t64[p, j] = where(t56, 0.0, t60[p])
+                    t65[p, j] = where(absolute((t52[p, j] + t18[p, j]) * step_dt[p]) == np.inf, 0.0, step_dt[p])
+                t66 = (real(N) * precision[p] == 0.0) & ~(real(N) * t19[p] == 0.0)
+                t67.add(where(t66, 1.0, real(0.0)), p)
+            for p in block.abreast():
+                t68[p] = sqrt(t11[p])
+            for step in block.each_step():
+                for p in step.points():
+                    t69[p] = t69_ = rounded(along_x[p, 1] * -2.0)
+                    t70 = rounded(t69_ * precision[p])
+                    t71[p] = t71_ = rounded(t70 * real(N))
+                    t72 = rounded(t71_ * -(t11[p] * t11[p]))
+                    t73 = t71_ == 0.0
+                    t74[p] = t74_ = where(t73 & isnan(t72 - t72), 1.0, real(0.0))
+                    t75 = where(t74_ != 0.0, 0.0, t72)
+                    t76[p, 0] = t75
+                    t76[p, 1] = 0.0
+                    t77 = rounded(t70 * 0.5)
+                    t78[p] = t78_ = where((0.5 == real(0.0)) & isnan(t77 - t77), 1.0, real(0.0))
+                    t79[p] = where(t78_ != 0.0, 0.0, t77)
+                    t80[p] = t80_ = -along_x[p, 0]
+                    t81 = rounded(t80_ * 2.0 * t13[p])
+                    t82[p] = where(t80_ == 0.0, 1.0, real(0.0))
+                    t83[p] = t83_ = rounded(t75 * 0.5)
+                    t84[p, 0] = t84_ = real(0.0)
+                    t84[p, 1] = t84__2 = rounded(t71_ * -2.0)
+                    t17 = rounded(0.5 * t11[p])
+                    t85[p] = t85_ = t83_ * t14[p, 0] + t84_ * t17
+                    t86[p] = t86_ = rounded(-(t84__2 * 0.25 * t15[p]))
+                    t87[p, 0] = -(t83_ * (t17 * t14[p, 0]) + t85_ * t17)
+                    t87[p, 1] = -(t83_ * t16[p] + t86_ * t17)
+                    t88 = rounded(t71_ * (-0.5 * (t11[p] * t68[p])))
+                    t89[p] = t89_ = where(t73 & isnan(t88 - t88), 1.0, real(0.0))
+                    t22 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t90 = rounded(where(t89_ != 0.0, 0.0, t88) * t22)
+                    t91[p] = t91_ = where((t22 == 0.0) & isnan(t90 - t90), 1.0, real(0.0))
+                    t92[p, 0] = where(t91_ != 0.0, 0.0, t90)
+                    t92[p, 1] = 0.0
+                    for j in kernel.along(2):
+                        t93[p, 0, j] = t76[p, j]
+                        t93[p, 1, j] = 0.0
+                    for i in kernel.each(2):
+                        t94_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t94_so_far.add(t93[p, i, j] * t47[p, j], j)
+                        t94[p, i] = t94_so_far.value
+                    t95_so_far = kernel.running(p, "sum")
+                    t98_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t95_so_far.add(-(t79[p] * t40[p, j] + t81), j)
+                        t96 = rounded(t80[p] * t40[p, j])
+                        t97[p, j] = t97_ = where((t82[p] != 0.0) & isnan(t96 - t96), 1.0, real(0.0))
+                        t98_so_far.add(where(t97_ != 0.0, 0.0, t96), j)
+                    t95 = t95_so_far.value
+                    t98 = t98_so_far.value
+                    t99 = rounded(t98 * 0.5)
+                    t100[p] = t100_ = where((0.5 == real(0.0)) & isnan(t99 - t99), 1.0, real(0.0))
+                    t101[p] = t101_ = where(t100_ != 0.0, 0.0, t99)
+                    t102[p, 0] = t95
+                    t102[p, 1] = (t101_ * precision[p] + t69[p] * precision[p] * t46[p]) * -2.0
+                    for i in kernel.each(2):
+                        t103_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t103_so_far.add(t36[p, i, j] * t102[p, j], j)
+                        t103[p, i] = t103_so_far.value
+                    for j in kernel.along(2):
+                        t104[p, j] = t104_ = -(t94[p, j] + t103[p, j])
+                        t105[p, j] = t105_ = where(t104_ == 0.0, 1.0, real(0.0))
+                        t106 = rounded(t104_ * t64[p, j])
+                        t108[p, j] = t108_ = where(((t105_ != 0.0) | (t107[p] != 0.0)) & isnan(t106 - t106), 1.0, real(0.0))
+                        t109 = where(t108_ != 0.0, 0.0, t106) + where(t63[p, j] != 0.0, 0.0, t61[p, j])
+                        t110 = rounded((t109 + t87[p, j]) * t65[p, j])
+                        t112[p, j] = t112_ = where((t111[p] != 0.0) & isnan(t110 - t110), 1.0, real(0.0))
+                        t113 = along_x[p, j] + where(t112_ != 0.0, 0.0, t110) + t92[p, j]
+                        along_x[p, j] = t113
+
+        kernel.sweep(group, forward_sweep, [x, far_x, along_x], records=True)
+        for p in group.points():
+            t114_so_far = kernel.running(p, "sum")
+            for j in kernel.along(2):
+                final_x[p, j] = final_x_ = x[p, j]
+                t114_so_far.add(final_x_, j)
+                final_along_x[p, j] = along_x[p, j]
+            t114 = t114_so_far.value
+            t115.add(where(isnan(t114 - t114), 1.0, real(0.0)), p)
+            loss = exp(2.0 * final_x[p, 1])
+            t116 = isnan(loss - loss)
+            t117 = rounded(final_along_x[p, 1] * 2.0)
+            t118 = where(t116, np.nan, t117 * loss)
+            t119.add(where(isnan(t118 - t118), 1.0, real(0.0)), p)
+            t120 = where(t116, 0.0, real(1.0))
+            t121[p, 0] = 0.0
+            t122 = t120 == 0.0
+            t123 = loss == 0.0
+            t121[p, 1] = where(t122 | t123, 0.0, t120 * loss) * 2.0
+            d_loss = where(t122 | (t117 == 0.0), 0.0, t120 * t117)
+            t124[p, 0] = 0.0
+            t124[p, 1] = where((d_loss == 0.0) | t123, 0.0, d_loss * loss) * 2.0
+            for j in kernel.along(2):
+                carry_along_x[p, j] = t121[p, j]
+                d_x_next[p, j] = t124[p, j]
+
+        def backward_sweep(block):
+            for p in block.points():
+                for j in kernel.along(N):
+                    t125[p, j] = where(t40[p, j] == 0.0, 1.0, real(0.0))
+                t126[p] = where(-0.5 * (t11[p] * t68[p]) == 0.0, 1.0, real(0.0))
+                t127[p] = where(0.5 * t11[p] * t14[p, 0] == 0.0, 1.0, real(0.0))
+                t128[p] = where(-(t11[p] * t11[p]) == 0.0, 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    t136_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(2):
+                        t129 = where(t112[p, j] != 0.0, 0.0, carry_along_x[p, j])
+                        t130[p, j] = t130_ = where((t129 == 0.0) | (t65[p, j] == 0.0), 0.0, t129 * t65[p, j])
+                        t131 = where(t108[p, j] != 0.0, 0.0, t130_)
+                        t132 = where((t131 == 0.0) | (t64[p, j] == 0.0), 0.0, t131 * t64[p, j])
+                        t133[p, j] = t133_ = -t132
+                        t134 = absolute(t133_)
+                        t135[p, j, 0] = where(t134 == 0.0, 1.0, real(0.0))
+                        t136_so_far.add(t134, j)
+                    t136 = t136_so_far.value
+                    for i in kernel.each(2):
+                        for j in kernel.along(2):
+                            t137 = (t135[p, i, 0] != 0.0) & isnan(t36[p, i, j] - t36[p, i, j])
+                            t138[p, i, j] = where(t137, 0.0, t36[p, i, j])
+                    for i in kernel.along(2):
+                        t139_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(2):
+                            t139_so_far.add(t138[p, j, i] * t133[p, j], j)
+                        t139[p, i] = t139_so_far.value
+                    t140 = rounded(t139[p, 1] * -2.0)
+                    t141 = where((t140 == 0.0) | (precision[p] == 0.0), 0.0, t140 * precision[p])
+                    t142[p] = where(t100[p] != 0.0, 0.0, t141) * 0.5
+                    t143[p] = t143_ = -t139[p, 0]
+                    t144[p] = where(t143_ == 0.0, 1.0, real(0.0))
+                    t145 = where(t91[p] != 0.0, 0.0, carry_along_x[p, 0])
+                    t22 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t146[p] = where(t89[p] != 0.0, 0.0, where((t145 == 0.0) | (t22 == 0.0), 0.0, t145 * t22))
+                    t147 = -t130[p, 0]
+                    t17 = rounded(0.5 * t11[p])
+                    t148 = t17 == 0.0
+                    t149[p] = t149_ = where((t147 == 0.0) | t148, 0.0, t147 * t17)
+                    t150[p, 0] = where((t149_ == 0.0) | t148, 0.0, t149_ * t17)
+                    t151 = -t130[p, 1]
+                    t150[p, 1] = -where((t151 == 0.0) | t148, 0.0, t151 * t17) * t15[p] * 0.25
+                    t152[p] = where(t136 == 0.0, 1.0, real(0.0))
+                    t155_so_far = kernel.running(p, "sum")
+                    t156_so_far = kernel.running(p, "sum")
+                    t157_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t153 = where(t97[p, j] != 0.0, 0.0, t142[p])
+                        t154 = t125[p, j] != 0.0
+                        t155_so_far.add(where((t153 == 0.0) | t154, 0.0, t153 * t40[p, j]), j)
+                        t156_so_far.add(t143[p], j)
+                        t157_so_far.add(where((t144[p] != 0.0) | t154, 0.0, t143[p] * t40[p, j]), j)
+                    t155 = t155_so_far.value
+                    t156[p] = t156_so_far.value
+                    t157 = t157_so_far.value
+                    for j in kernel.along(2):
+                        t158[p, j] = where((t152[p] != 0.0) & isnan(t47[p, j] - t47[p, j]), 0.0, t47[p, j])
+                    t151 = -t130[p, 1]
+                    t159 = where((t151 == 0.0) | (t16[p] == 0.0), 0.0, t151 * t16[p])
+                    t160 = where((t149[p] == 0.0) | (t14[p, 0] == 0.0), 0.0, t149[p] * t14[p, 0])
+                    t147 = -t130[p, 0]
+                    t161 = where((t147 == 0.0) | (t127[p] != 0.0), 0.0, t147 * (0.5 * t11[p] * t14[p, 0]))
+                    t162[p] = t162_ = (t159 + t160 + t161) * 0.5 + t133[p, 0] * t158[p, 0]
+                    t140 = rounded(t139[p, 1] * -2.0)
+                    t163 = where((t140 == 0.0) | (t46[p] == 0.0), 0.0, t140 * t46[p])
+                    t164 = where((t146[p] == 0.0) | (t126[p] != 0.0), 0.0, t146[p] * (-0.5 * (t11[p] * t68[p])))
+                    t165 = where(t74[p] != 0.0, 0.0, t162_)
+                    t166 = where((t165 == 0.0) | (t128[p] != 0.0), 0.0, t165 * -(t11[p] * t11[p]))
+                    t167[p] = t167_ = t163 + where(t78[p] != 0.0, 0.0, t157) * 0.5 + (t164 + t150[p, 1] * -2.0 + t166) * real(N)
+                    t168 = where((t156[p] == 0.0) | (t13[p] == 0.0), 0.0, t156[p] * t13[p])
+                    t169[p, 0] = -(t155 + t168 * 2.0)
+                    t170 = where((t167_ == 0.0) | (precision[p] == 0.0), 0.0, t167_ * precision[p])
+                    t169[p, 1] = t170 * -2.0
+                    for j in kernel.along(2):
+                        t171 = carry_along_x[p, j] + t169[p, j]
+                        carry_along_x[p, j] = t171
+            for p in block.points():
+                t175_so_far = kernel.running(p, "sum")
+                t177_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t172 = where(t63[p, j] != 0.0, 0.0, t130[p, j])
+                    t173 = where((t172 == 0.0) | (t62[p] != 0.0), 0.0, t172 * t59[p])
+                    t174[p, j] = t174_ = -where(t58[p, j] != 0.0, 0.0, t173)
+                    t175_so_far.add(where((t174_ == 0.0) | (t52[p, j] == 0.0), 0.0, t174_ * t52[p, j]), j)
+                    t131 = where(t108[p, j] != 0.0, 0.0, t130[p, j])
+                    t176 = where((t131 == 0.0) | (t105[p, j] != 0.0), 0.0, t131 * t104[p, j])
+                    t177_so_far.add(where(absolute(t52[p, j]) == np.inf, 0.0, t176), j)
+                    t178[p, j] = where((t152[p] != 0.0) & isnan(t102[p, j] - t102[p, j]), 0.0, t102[p, j])
+                t175[p] = t175_so_far.value
+                t177[p] = t177_so_far.value
+                for i in kernel.each(2):
+                    for j in kernel.along(2):
+                        t179 = (t135[p, i, 0] != 0.0) & isnan(t93[p, i, j] - t93[p, i, j])
+                        t180[p, i, j] = where(t179, 0.0, t93[p, i, j])
+                for i in kernel.along(2):
+                    t181_so_far = kernel.running(p, "sum")
+                    for j in kernel.each(2):
+                        t181_so_far.add(t180[p, j, i] * t133[p, j], j)
+                    t181[p, i] = t181_so_far.value
+            for p in block.abreast():
+                t182.add(t175[p], p)
+                t183.add(t177[p], p)
+                t184[p] = where((t144[p] != 0.0) | (t79[p] == 0.0), 0.0, t143[p] * t79[p])
+                t73 = t71[p] == 0.0
+                t185[p] = where((t146[p] == 0.0) | t73, 0.0, t146[p] * t71[p]) * -0.5
+                t186 = rounded(t11[p] * t11[p])
+                t187[p] = -1.5 * (t186 * t68[p])
+                t165 = where(t74[p] != 0.0, 0.0, t162[p])
+                t188[p] = -where((t165 == 0.0) | t73, 0.0, t165 * t71[p])
+                t189[p] = -2.0 * (t186 * t11[p])
+                t190[p] = where(t83[p] == 0.0, 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    t198_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(2):
+                        t191[p, j] = t191_ = where((d_x_next[p, j] == 0.0) | (t111[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p])
+                        t192 = t107[p] != 0.0
+                        t193 = where((t174[p, j] == 0.0) | t192, 0.0, t174[p, j] * t60[p])
+                        t194[p, j] = t194_ = t193 + t191_
+                        t195[p, j] = t195_ = -where((t194_ == 0.0) | t192, 0.0, t194_ * t60[p])
+                        t196 = absolute(t195_)
+                        t197[p, j, 0] = where(t196 == 0.0, 1.0, real(0.0))
+                        t198_so_far.add(t196, j)
+                    t198 = t198_so_far.value
+                    for i in kernel.each(2):
+                        for j in kernel.along(2):
+                            t199 = (t197[p, i, 0] != 0.0) & isnan(t36[p, i, j] - t36[p, i, j])
+                            t200[p, i, j] = where(t199, 0.0, t36[p, i, j])
+                    for i in kernel.along(2):
+                        t201_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(2):
+                            t201_so_far.add(t200[p, j, i] * t195[p, j], j)
+                        t201[p, i] = t201_so_far.value
+                    t202 = rounded((t181[p, 1] + t201[p, 1]) * -2.0)
+                    t203 = where(t202 == 0.0, 1.0, real(0.0))
+                    t140 = rounded(t139[p, 1] * -2.0)
+                    t204 = t140 == 0.0
+                    t70 = rounded(t69[p] * precision[p])
+                    t205 = t203 != 0.0
+                    t206 = where(t205 | (precision[p] == 0.0), 0.0, t202 * precision[p])
+                    t207 = rounded((where(t204 | (t70 == 0.0), 0.0, t140 * t70) + t206) * 0.5)
+                    t208 = where(t207 == 0.0, 1.0, real(0.0))
+                    t209 = -(t181[p, 0] + t201[p, 0])
+                    t210 = where(t209 == 0.0, 1.0, real(0.0))
+                    t211 = where((t210 != 0.0) | (t13[p] == 0.0), 0.0, t209 * t13[p])
+                    t212 = where((t167[p] == 0.0) | (t69[p] == 0.0), 0.0, t167[p] * t69[p])
+                    t213 = where(t204 | (t101[p] == 0.0), 0.0, t140 * t101[p]) + t212
+                    t214 = t213 + where(t205 | (t46[p] == 0.0), 0.0, t202 * t46[p])
+                    t22 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t215 = where((d_x_next[p, 0] == 0.0) | (t22 == 0.0), 0.0, d_x_next[p, 0] * t22)
+                    t147 = -t130[p, 0]
+                    t216 = t147 == 0.0
+                    t217 = t190[p] != 0.0
+                    t218 = -t191[p, 0]
+                    t17 = rounded(0.5 * t11[p])
+                    t148 = t17 == 0.0
+                    t219 = where(t216 | t217, 0.0, t147 * t83[p]) + where((t218 == 0.0) | t148, 0.0, t218 * t17)
+                    t220 = t149[p] == 0.0
+                    t221[p, 0] = where(t220 | t217, 0.0, t149[p] * t83[p]) + where((t219 == 0.0) | t148, 0.0, t219 * t17)
+                    t151 = -t130[p, 1]
+                    t222 = t151 == 0.0
+                    t223 = -t191[p, 1]
+                    t224 = t223 == 0.0
+                    t225 = where(t222 | t217, 0.0, t151 * t83[p]) + where(t224 | t148, 0.0, t223 * t17)
+                    t221[p, 1] = -t225 * t15[p] * 0.25
+                    t226 = where(t222 | (t86[p] == 0.0), 0.0, t151 * t86[p]) + where(t216 | (t85[p] == 0.0), 0.0, t147 * t85[p])
+                    t227 = where(t220 | (t84[p, 0] == 0.0), 0.0, t149[p] * t84[p, 0])
+                    t228 = t226 + t227 + where(t224 | (t16[p] == 0.0), 0.0, t223 * t16[p])
+                    t229 = where(t198 == 0.0, 1.0, real(0.0))
+                    d_mean_so_far = kernel.running(p, "sum")
+                    t232_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t154 = t125[p, j] != 0.0
+                        t153 = where(t97[p, j] != 0.0, 0.0, t142[p])
+                        t230 = where((t153 == 0.0) | (t82[p] != 0.0), 0.0, t153 * t80[p])
+                        t231 = where((t208 != 0.0) | t154, 0.0, t207 * t40[p, j]) + (t230 + t184[p] + t211) * 2.0
+                        d_mean_so_far.add(-t231, j)
+                        t232_so_far.add(where((t210 != 0.0) | t154, 0.0, t209 * t40[p, j]), j)
+                    d_mean = d_mean_so_far.value
+                    t232 = t232_so_far.value
+                    for j in kernel.along(2):
+                        t233[p, j] = where((t229 != 0.0) & isnan(t47[p, j] - t47[p, j]), 0.0, t47[p, j])
+                    t218 = -t191[p, 0]
+                    t234 = where((t218 == 0.0) | (t127[p] != 0.0), 0.0, t218 * (0.5 * t11[p] * t14[p, 0]))
+                    t235 = where((t219 == 0.0) | (t14[p, 0] == 0.0), 0.0, t219 * t14[p, 0])
+                    t236 = (t228 + t234 + t235) * 0.5 + (t133[p, 0] * t178[p, 0] + t195[p, 0] * t233[p, 0])
+                    t237 = where((t185[p] == 0.0) | (t187[p] == 0.0), 0.0, t185[p] * t187[p])
+                    t238 = where((t188[p] == 0.0) | (t189[p] == 0.0), 0.0, t188[p] * t189[p])
+                    t239 = where((t215 == 0.0) | (t126[p] != 0.0), 0.0, t215 * (-0.5 * (t11[p] * t68[p])))
+                    t240 = where((t236 == 0.0) | (t128[p] != 0.0), 0.0, t236 * -(t11[p] * t11[p]))
+                    t241 = t237 + t238 + t239 + t221[p, 1] * -2.0 + t240
+                    t242 = rounded(t80[p] * 2.0)
+                    t243 = where((t156[p] == 0.0) | (t242 == 0.0), 0.0, t156[p] * t242)
+                    d_precision = t214 + (t243 + t232) * 0.5 + t241 * real(N)
+                    t244[p, 0] = d_mean
+                    t245 = where((d_precision == 0.0) | (precision[p] == 0.0), 0.0, d_precision * precision[p])
+                    t244[p, 1] = t245 * -2.0
+                    for j in kernel.along(2):
+                        d_x_new = d_x_next[p, j] + t244[p, j]
+                        d_x_next[p, j] = d_x_new
+            for p in block.points():
+                t247_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t246 = rounded(-(t52[p, j] * t60[p]))
+                    t247_so_far.add(where((t194[p, j] == 0.0) | (t246 == 0.0), 0.0, t194[p, j] * t246), j)
+                t247 = t247_so_far.value
+                t248.add(t247, p)
+
+        kernel.sweep(group, backward_sweep, [carry_along_x, d_x_next], backward=True, recalls=True)
+
+    p = kernel.call
+    t253 = t250[p] != 0.0
+    t254 = rounded(-(t60[p] * t60[p]))
+    t255 = where((t182[p] == 0.0) | t253, 0.0, t182[p] * t254) + where((t183[p] == 0.0) | t253, 0.0, t183[p] * t254)
+    grad_temperature[p] = (t255 + t248[p]) * 2.0
+    check_path0_of_hvp[p] = t9[p]
+    check_path1_of_hvp[p] = t115[p]
+    check_root0_of_hvp[p] = t67[p]
+    check_loss_of_hvp[p] = t119[p]
+
+
+def sampled_hvp_lanes(kernel):
+    (N,) = kernel.sizes
+    real = kernel.real
+    temperature = kernel.argument("temperature", PER_CALL)
+    direction_temperature = kernel.argument("direction:temperature", PER_CALL)
+    step_dt = kernel.argument("step:dt", PER_CALL)
+    given_x = kernel.argument("given:x", PER_CALL)
+    y = kernel.argument("y", PER_ROW, N)
+    start_x = kernel.argument("start:x", PER_ROW, 2)
+    noise_dW = kernel.argument("noise:dW", PER_STEP, 2)
+    grad_temperature = kernel.summand("grad:temperature")
+    check_path0_of_hvp = kernel.summand("check:path0_of_hvp")
+    check_path1_of_hvp = kernel.summand("check:path1_of_hvp")
+    check_root0_of_hvp = kernel.summand("check:root0_of_hvp")
+    check_loss_of_hvp = kernel.summand("check:loss_of_hvp")
+    x = kernel.state(2)
+    along_x = kernel.state(2)
+    far_x = kernel.state(2)
+    carry_along_x = kernel.state(2)
+    d_x_next = kernel.state(2)
+    t87 = kernel.buffer(SHARED)
+    t92 = kernel.buffer(SHARED)
+    t93 = kernel.buffer(SHARED)
+    t2 = kernel.buffer(SHARED)
+    x_init = kernel.buffer(POINT, 2, joined=True)
+    t5 = kernel.buffer(SHARED)
+    precision = kernel.buffer(TAPE)
+    t10 = kernel.buffer(TAPE)
+    t13 = kernel.buffer(TAPE)
+    t15 = kernel.buffer(TAPE)
+    t18 = kernel.buffer(TAPE)
+    t22 = kernel.buffer(TAPE)
+    t24 = kernel.buffer(TAPE)
+    t12 = kernel.buffer(TAPE)
+    t27 = kernel.buffer(TAPE)
+    t28 = kernel.buffer(TAPE, 2, joined=True)
+    t29 = kernel.buffer(TAPE, 2, joined=True)
+    t32 = kernel.buffer(SHARED)
+    t31 = kernel.buffer(TAPE)
+    t33 = kernel.buffer(TAPE)
+    t34 = kernel.buffer(TAPE)
+    sqrt_step_dt = kernel.buffer(SHARED)
+    dW_noise = kernel.buffer(TAPE, 2)
+    t43 = kernel.buffer(SHARED)
+    t45 = kernel.buffer(TAPE)
+    t47 = kernel.buffer(TAPE)
+    t49 = kernel.buffer(TAPE)
+    t38 = kernel.buffer(BLOCK)
+    t11 = kernel.buffer(POINT, 2, joined=True)
+    t62 = kernel.buffer(SHARED, 2, joined=True)
+    t20 = kernel.buffer(POINT, 2, joined=True)
+    t53 = kernel.buffer(POINT, 2, joined=True)
+    t66 = kernel.buffer(TAPE, N)
+    t23 = kernel.buffer(TAPE)
+    t26 = kernel.buffer(TAPE)
+    t71 = kernel.buffer(TAPE, N)
+    t76 = kernel.buffer(TAPE)
+    t79 = kernel.buffer(TAPE)
+    t80 = kernel.buffer(TAPE)
+    t61 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t77 = kernel.buffer(TAPE, 2, joined=True)
+    t63 = kernel.buffer(TAPE, 2, 2, joined=True)
+    t81 = kernel.buffer(TAPE, 2, joined=True)
+    t64 = kernel.buffer(POINT, 2, 2, joined=True)
+    t82 = kernel.buffer(POINT, 2, joined=True)
+    t83 = kernel.buffer(POINT, 2)
+    t88 = kernel.buffer(TAPE, 2)
+    t90 = kernel.buffer(SHARED)
+    t91 = kernel.buffer(TAPE, 2)
+    t95 = kernel.buffer(SHARED)
+    t84 = kernel.buffer(POINT, 2)
+    t85 = kernel.buffer(POINT, 2)
+    t97 = kernel.buffer(TAPE, 2)
+    t99 = kernel.buffer(TAPE, 2)
+    t98 = kernel.buffer(TAPE, 2)
+    t101 = kernel.buffer(SHARED)
+    t37 = kernel.buffer(POINT, 2, joined=True)
+    t102 = kernel.buffer(TAPE, 2)
+    t96 = kernel.buffer(TAPE, 2)
+    t36 = kernel.buffer(POINT, 2, joined=True)
+    t104 = kernel.buffer(TAPE, 2)
+    t107 = kernel.buffer(SHARED)
+    t86 = kernel.buffer(POINT, 2)
+    t109 = kernel.buffer(SHARED)
+    t42 = kernel.buffer(POINT, 2, joined=True)
+    t108 = kernel.buffer(TAPE, 2)
+    t50 = kernel.buffer(POINT, 2, joined=True)
+    t57 = kernel.buffer(POINT, 2, joined=True)
+    t60 = kernel.buffer(POINT, 2, joined=True)
+    final_x = kernel.buffer(POINT, 2)
+    final_along_x = kernel.buffer(POINT, 2)
+    t122 = kernel.buffer(POINT, 2, joined=True)
+    t125 = kernel.buffer(POINT, 2, joined=True)
+    t135 = kernel.buffer(BLOCK, 2)
+    t138 = kernel.buffer(BLOCK, 2)
+    t139 = kernel.buffer(POINT, 2)
+    t144 = kernel.buffer(POINT, 2)
+    t141 = kernel.buffer(BLOCK, 2)
+    t148 = kernel.buffer(POINT, 2)
+    t146 = kernel.buffer(POINT, 2, 1)
+    t150 = kernel.buffer(POINT, 2, 1)
+    t154 = kernel.buffer(POINT, 2, 2)
+    t155 = kernel.buffer(POINT, 2, 2)
+    t156 = kernel.buffer(POINT, 2, 2)
+    t157 = kernel.buffer(POINT, 2)
+    t158 = kernel.buffer(POINT, 2)
+    t159 = kernel.buffer(POINT, 2)
+    t133 = kernel.buffer(BLOCK)
+    t126 = kernel.buffer(BLOCK, N)
+    t213 = kernel.buffer(POINT, 2)
+    t214 = kernel.buffer(POINT, 2)
+    t215 = kernel.buffer(POINT, 2)
+    t128 = kernel.buffer(BLOCK)
+    t216 = kernel.buffer(POINT, 2, 2)
+    t127 = kernel.buffer(BLOCK)
+    t175 = kernel.buffer(POINT, 2, joined=True)
+    t130 = kernel.buffer(BLOCK)
+    t217 = kernel.buffer(POINT, 2, 2)
+    t218 = kernel.buffer(POINT, 2, 2)
+    t131 = kernel.buffer(BLOCK)
+    t132 = kernel.buffer(BLOCK)
+    t194 = kernel.buffer(POINT, 2, joined=True)
+    t236 = kernel.buffer(POINT, 2, joined=True)
+    t250 = kernel.buffer(POINT, 2, joined=True)
+    t262 = kernel.buffer(SHARED)
+    t258 = kernel.accumulator(SHARED)
+    t259 = kernel.accumulator(SHARED)
+    t260 = kernel.accumulator(SHARED)
+    t7 = kernel.accumulator(SHARED)
+    t116 = kernel.accumulator(SHARED)
+    t114 = kernel.accumulator(SHARED)
+    t120 = kernel.accumulator(SHARED)
+    p = kernel.allocate()
+    t261 = 0.5 / real(N)
+    t62[p, 0] = 0.0
+    t62[p, 1] = t261
+    t87[p] = t87_ = rounded(2.0 * temperature[p])
+    t90[p] = where(~(t87_ == 0.0), 1.0, real(0.0))
+    t92[p] = t92_ = rounded(direction_temperature[p] * 2.0)
+    t95[p] = where(t92_ == 0.0, 1.0, real(0.0))
+    t93[p] = t93_ = 1.0 / t87_
+    t107[p] = where(step_dt[p] == 0.0, 1.0, real(0.0))
+    t101[p] = where(t93_ == 0.0, 1.0, real(0.0))
+    t32[p] = 1.0 / real(N)
+    t262[p] = where(-(t93_ * t93_) == 0.0, 1.0, real(0.0))
+    t2[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
+    t5[p] = where(~(2.0 * real(N) > 0.0) | isnan(real(0.0)), 1.0, real(0.0))
+    sqrt_step_dt[p] = sqrt(step_dt[p])
+    sqrt_size_N = sqrt(real(N))
+    t43[p] = 0.7071067811865476 / sqrt_size_N
+    t263 = sin(real(1.0))
+    t264 = 0.125 * (absolute(temperature[p]) + 0.0625) * (2.0 + t263)
+    t109[p] = 2.0 * (temperature[p] + t264)
+
+    for group in kernel.groups():
+        for p in group.points():
+            sum_y_so_far = kernel.running(p, "sum")
+            for j in kernel.along(N):
+                sum_y_so_far.add(y[p, j], j)
+            sum_y = sum_y_so_far.value
+            t1 = sum_y / real(N)
+            x_init[p, 0] = t1
+            x_init[p, 1] = x_init_ = real(0.0)
+            t3 = exp(-2.0 * where(t2[p] != 0.0, start_x[p, 1], x_init_))
+            t4 = rounded(real(N) * t3)
+            t6 = where(~(t4 > 0.0) | isnan(t4 - t4) | (t5[p] != 0.0), 1.0, real(0.0))
+            t7.add(where(t6 > 0.0, 1.0, real(0.0)), p)
+            for j in kernel.along(2):
+                t8 = where(t2[p] != 0.0, start_x[p, j], x_init[p, j])
+                x[p, j] = t8
+                along_x[p, j] = 0.0
+                far_x[p, j] = t8
+
+        def forward_sweep(block):
+            draw_normals(kernel, block, dW_noise, noise_dW, "noise:dW", 0, per_step=True)
+            for step in block.each_step():
+                for p in step.points():
+                    precision[p] = precision_ = exp(-2.0 * x[p, 1])
+                    t9 = rounded(real(N) * precision_)
+                    t10[p] = t10_ = 1.0 / t9
+                    t11[p, 0] = t10_
+                    t11[p, 1] = 0.0
+                    t12[p] = t12_ = rounded(0.5 * precision_)
+                    t13[p] = t13_ = rounded(along_x[p, 1] * -2.0)
+                    t14 = rounded(t13_ * precision_)
+                    t15[p] = t15_ = rounded(t14 * real(N))
+                    t16 = rounded(t15_ * -(t10_ * t10_))
+                    t17 = t15_ == 0.0
+                    t18[p] = t18_ = where(t17 & isnan(t16 - t16), 1.0, real(0.0))
+                    t19 = where(t18_ != 0.0, 0.0, t16)
+                    t20[p, 0] = t19
+                    t20[p, 1] = 0.0
+                    t21 = rounded(t14 * 0.5)
+                    t22[p] = t22_ = where((0.5 == real(0.0)) & isnan(t21 - t21), 1.0, real(0.0))
+                    t23[p] = where(t22_ != 0.0, 0.0, t21)
+                    t24[p] = t24_ = -along_x[p, 0]
+                    t25 = rounded(t24_ * 2.0 * t12_)
+                    t26[p] = where(t24_ == 0.0, 1.0, real(0.0))
+                    t27[p] = t27_ = rounded(t19 * 0.5)
+                    t28[p, 0] = t28_ = real(0.0)
+                    t28[p, 1] = t28__2 = rounded(t9 * -2.0)
+                    t29[p, 0] = t29_ = real(0.0)
+                    t29[p, 1] = t29__2 = rounded(t15_ * -2.0)
+                    t30 = rounded(0.5 * t10_)
+                    t31[p] = t31_ = t27_ * t28_ + t29_ * t30
+                    t33[p] = t33_ = rounded(-(0.25 * t28__2 * t32[p]))
+                    t34[p] = t34_ = rounded(-(t29__2 * 0.25 * t32[p]))
+                    t35 = rounded(t30 * t28_)
+                    t36[p, 0] = -(t27_ * t35 + t31_ * t30)
+                    t36[p, 1] = -(t27_ * t33_ + t34_ * t30)
+                    t37[p, 0] = -(t30 * t35)
+                    t37[p, 1] = -(t30 * t33_)
+                    t38[p] = t38_ = exp(-2.0 * far_x[p, 1])
+                    t39 = sqrt(t9)
+                    t40 = 1.0 / t39
+                    t41 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t42[p, 0] = t40 * t41
+                    t44 = rounded(t43[p] * (sqrt_step_dt[p] * dW_noise[p, 1]))
+                    t42[p, 1] = t44
+                    t45[p] = t45_ = sqrt(t10_)
+                    t46 = rounded(t15_ * (-0.5 * (t10_ * t45_)))
+                    t47[p] = t47_ = where(t17 & isnan(t46 - t46), 1.0, real(0.0))
+                    t48 = rounded(where(t47_ != 0.0, 0.0, t46) * t41)
+                    t49[p] = t49_ = where((t41 == 0.0) & isnan(t48 - t48), 1.0, real(0.0))
+                    t50[p, 0] = where(t49_ != 0.0, 0.0, t48)
+                    t50[p, 1] = 0.0
+                    t51 = rounded(real(N) * t38_)
+                    t52 = 1.0 / t51
+                    t53[p, 0] = t52
+                    t53[p, 1] = 0.0
+                    t54 = rounded(0.5 * t38_)
+                    t55_ = real(0.0)
+                    t55__2 = rounded(t51 * -2.0)
+                    t56 = rounded(0.5 * t52)
+                    t57[p, 0] = -(t56 * (t56 * t55_))
+                    t57[p, 1] = -(t56 * -(0.25 * t55__2 * t32[p]))
+                    t58 = sqrt(t51)
+                    t59 = 1.0 / t58
+                    t60[p, 0] = t59 * t41
+                    t60[p, 1] = t44
+                    for j in kernel.along(2):
+                        t61[p, 0, j] = t11[p, j]
+                        t61[p, 1, j] = t62[p, j]
+                        t63[p, 0, j] = t20[p, j]
+                        t63[p, 1, j] = 0.0
+                        t64[p, 0, j] = t53[p, j]
+                        t64[p, 1, j] = t62[p, j]
+                    t67_so_far = kernel.running(p, "sum")
+                    t68_so_far = kernel.running(p, "sum")
+                    t69_so_far = kernel.running(p, "sum")
+                    t72_so_far = kernel.running(p, "sum")
+                    t74_so_far = kernel.running(p, "sum")
+                    t75_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t65 = y[p, j] - x[p, 0]
+                        t66[p, j] = t66_ = rounded(2.0 * t65)
+                        t67_so_far.add(-(t12[p] * t66_), j)
+                        t68_so_far.add(t65 * t65, j)
+                        t69_so_far.add(-(t23[p] * t66_ + t25), j)
+                        t70 = rounded(t24[p] * t66_)
+                        t71[p, j] = t71_ = where((t26[p] != 0.0) & isnan(t70 - t70), 1.0, real(0.0))
+                        t72_so_far.add(where(t71_ != 0.0, 0.0, t70), j)
+                        t73 = y[p, j] - far_x[p, 0]
+                        t74_so_far.add(-(t54 * (2.0 * t73)), j)
+                        t75_so_far.add(t73 * t73, j)
+                    t67 = t67_so_far.value
+                    t68 = t68_so_far.value
+                    t69 = t69_so_far.value
+                    t72 = t72_so_far.value
+                    t74 = t74_so_far.value
+                    t75 = t75_so_far.value
+                    t76[p] = t76_ = rounded(0.5 * t68)
+                    t77[p, 0] = t67
+                    t77[p, 1] = t76_ * precision[p] * -2.0 + real(N)
+                    t78 = rounded(t72 * 0.5)
+                    t79[p] = t79_ = where((0.5 == real(0.0)) & isnan(t78 - t78), 1.0, real(0.0))
+                    t80[p] = t80_ = where(t79_ != 0.0, 0.0, t78)
+                    t81[p, 0] = t69
+                    t81[p, 1] = (t80_ * precision[p] + t13[p] * precision[p] * t76_) * -2.0
+                    t82[p, 0] = t74
+                    t82[p, 1] = 0.5 * t75 * t38[p] * -2.0 + real(N)
+                    for i in kernel.around(2, 2):
+                        t83_so_far = kernel.running(p, "sum")
+                        t84_so_far = kernel.running(p, "sum")
+                        t85_so_far = kernel.running(p, "sum")
+                        t86_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(2):
+                            t83_so_far.add(t61[p, i, j] * t77[p, j], j)
+                            t84_so_far.add(t63[p, i, j] * t77[p, j], j)
+                            t85_so_far.add(t61[p, i, j] * t81[p, j], j)
+                            t86_so_far.add(t64[p, i, j] * t82[p, j], j)
+                        t83[p, i] = t83_so_far.value
+                        t84[p, i] = t84_so_far.value
+                        t85[p, i] = t85_so_far.value
+                        t86[p, i] = t86_so_far.value
+                    for j in kernel.along(2):
+                        t88[p, j] = t88_ = -t83[p, j] / t87[p]
+                        t89 = absolute(t88_) == np.inf
+                        t91[p, j] = t91_ = where(t89 & (t90[p] != 0.0), 1.0, real(0.0))
+                        t94 = rounded(t92[p] * where(t91_ != 0.0, 0.0, -(t88_ * t93[p])))
+                        t96[p, j] = t96_ = where((t95[p] != 0.0) & isnan(t94 - t94), 1.0, real(0.0))
+                        t97[p, j] = t97_ = -(t84[p, j] + t85[p, j])
+                        t98[p, j] = t98_ = where(t97_ == 0.0, 1.0, real(0.0))
+                        t99[p, j] = t99_ = where(t89, 0.0, t93[p])
+                        t100 = rounded(t97_ * t99_)
+                        t102[p, j] = t102_ = where(((t98_ != 0.0) | (t101[p] != 0.0)) & isnan(t100 - t100), 1.0, real(0.0))
+                        t103 = rounded((t88_ + t37[p, j]) * step_dt[p])
+                        t104[p, j] = t104_ = where(absolute(t103) == np.inf, 0.0, step_dt[p])
+                        t105 = where(t102_ != 0.0, 0.0, t100) + where(t96_ != 0.0, 0.0, t94)
+                        t106 = rounded((t105 + t36[p, j]) * t104_)
+                        t108[p, j] = t108_ = where((t107[p] != 0.0) & isnan(t106 - t106), 1.0, real(0.0))
+                        t110 = -t86[p, j] / t109[p]
+                        x_next_new = x[p, j] + t103 + t42[p, j]
+                        t111 = along_x[p, j] + where(t108_ != 0.0, 0.0, t106) + t50[p, j]
+                        t112 = far_x[p, j] + (t110 + t57[p, j]) * step_dt[p] + t60[p, j]
+                        x[p, j] = x_next_new
+                        along_x[p, j] = t111
+                        far_x[p, j] = t112
+            for p in block.points():
+                t113 = (real(N) * precision[p] == 0.0) & ~(real(N) * t38[p] == 0.0)
+                t114.add(where(t113, 1.0, real(0.0)), p)
+
+        kernel.sweep(group, forward_sweep, [x, along_x, far_x], records=True)
+        for p in group.points():
+            t115_so_far = kernel.running(p, "sum")
+            for j in kernel.along(2):
+                final_x[p, j] = final_x_ = x[p, j]
+                t115_so_far.add(final_x_, j)
+                final_along_x[p, j] = along_x[p, j]
+            t115 = t115_so_far.value
+            t116.add(where(isnan(t115 - t115), 1.0, real(0.0)), p)
+            loss = exp(2.0 * final_x[p, 1])
+            t117 = isnan(loss - loss)
+            t118 = rounded(final_along_x[p, 1] * 2.0)
+            t119 = where(t117, np.nan, t118 * loss)
+            t120.add(where(isnan(t119 - t119), 1.0, real(0.0)), p)
+            t121 = where(t117, 0.0, real(1.0))
+            t122[p, 0] = 0.0
+            t123 = t121 == 0.0
+            t124 = loss == 0.0
+            t122[p, 1] = where(t123 | t124, 0.0, t121 * loss) * 2.0
+            d_loss = where(t123 | (t118 == 0.0), 0.0, t121 * t118)
+            t125[p, 0] = 0.0
+            t125[p, 1] = where((d_loss == 0.0) | t124, 0.0, d_loss * loss) * 2.0
+            for j in kernel.along(2):
+                carry_along_x[p, j] = t122[p, j]
+                d_x_next[p, j] = t125[p, j]
+
+        def backward_sweep(block):
+            for p in block.points():
+                for j in kernel.along(N):
+                    t126[p, j] = where(t66[p, j] == 0.0, 1.0, real(0.0))
+                t127[p] = where(-0.5 * (t10[p] * t45[p]) == 0.0, 1.0, real(0.0))
+                t128[p] = where(0.5 * t10[p] * t28[p, 0] == 0.0, 1.0, real(0.0))
+                t129 = rounded(t10[p] * t10[p])
+                t130[p] = where(-t129 == 0.0, 1.0, real(0.0))
+                t131[p] = -1.5 * (t129 * t45[p])
+                t132[p] = -2.0 * (t129 * t10[p])
+                t133[p] = where(t27[p] == 0.0, 1.0, real(0.0))
+            for step in block.each_step():
+                for p in step.points():
+                    t147_so_far = kernel.running(p, "sum")
+                    t151_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(2):
+                        t134 = where(t108[p, j] != 0.0, 0.0, carry_along_x[p, j])
+                        t135[p, j] = t135_ = where((t134 == 0.0) | (t104[p, j] == 0.0), 0.0, t134 * t104[p, j])
+                        t136 = where(t96[p, j] != 0.0, 0.0, t135_)
+                        t137 = where((t136 == 0.0) | (t95[p] != 0.0), 0.0, t136 * t92[p])
+                        t138[p, j] = t138_ = -where(t91[p, j] != 0.0, 0.0, t137)
+                        t139[p, j] = t139_ = where((d_x_next[p, j] == 0.0) | (t107[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p])
+                        t140 = t101[p] != 0.0
+                        t141[p, j] = t141_ = where((t138_ == 0.0) | t140, 0.0, t138_ * t93[p]) + t139_
+                        t142 = where(t102[p, j] != 0.0, 0.0, t135_)
+                        t143 = where((t142 == 0.0) | (t99[p, j] == 0.0), 0.0, t142 * t99[p, j])
+                        t144[p, j] = t144_ = -t143
+                        t145 = absolute(t144_)
+                        t146[p, j, 0] = where(t145 == 0.0, 1.0, real(0.0))
+                        t147_so_far.add(t145, j)
+                        t148[p, j] = t148_ = -where((t141_ == 0.0) | t140, 0.0, t141_ * t93[p])
+                        t149 = absolute(t148_)
+                        t150[p, j, 0] = where(t149 == 0.0, 1.0, real(0.0))
+                        t151_so_far.add(t149, j)
+                    t147 = t147_so_far.value
+                    t151 = t151_so_far.value
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t152 = t146[p, i, 0] != 0.0
+                            t153 = isnan(t61[p, i, j] - t61[p, i, j])
+                            t154[p, i, j] = where(t152 & t153, 0.0, t61[p, i, j])
+                            t155[p, i, j] = where(t152 & isnan(t63[p, i, j] - t63[p, i, j]), 0.0, t63[p, i, j])
+                            t156[p, i, j] = where((t150[p, i, 0] != 0.0) & t153, 0.0, t61[p, i, j])
+                    for i in kernel.around(2, 2):
+                        t157_so_far = kernel.running(p, "sum")
+                        t158_so_far = kernel.running(p, "sum")
+                        t159_so_far = kernel.running(p, "sum")
+                        for j in kernel.each(2):
+                            t157_so_far.add(t154[p, j, i] * t144[p, j], j)
+                            t158_so_far.add(t155[p, j, i] * t144[p, j], j)
+                            t159_so_far.add(t156[p, j, i] * t148[p, j], j)
+                        t157[p, i] = t157_so_far.value
+                        t158[p, i] = t158_so_far.value
+                        t159[p, i] = t159_so_far.value
+                    t160 = rounded(t157[p, 1] * -2.0)
+                    t161 = t160 == 0.0
+                    t162 = precision[p] == 0.0
+                    t163 = where(t79[p] != 0.0, 0.0, where(t161 | t162, 0.0, t160 * precision[p]))
+                    t164 = rounded(t163 * 0.5)
+                    t165 = -t157[p, 0]
+                    t166 = where(t165 == 0.0, 1.0, real(0.0))
+                    t167 = where(t49[p] != 0.0, 0.0, carry_along_x[p, 0])
+                    t41 = rounded(sqrt_step_dt[p] * dW_noise[p, 0])
+                    t168 = t41 == 0.0
+                    t169 = where(t47[p] != 0.0, 0.0, where((t167 == 0.0) | t168, 0.0, t167 * t41))
+                    t170 = -t135[p, 0]
+                    t171 = t170 == 0.0
+                    t30 = rounded(0.5 * t10[p])
+                    t172 = t30 == 0.0
+                    t173 = where(t171 | t172, 0.0, t170 * t30)
+                    t174 = t173 == 0.0
+                    t175[p, 0] = where(t174 | t172, 0.0, t173 * t30)
+                    t176 = -t135[p, 1]
+                    t177 = t176 == 0.0
+                    t175[p, 1] = -where(t177 | t172, 0.0, t176 * t30) * t32[p] * 0.25
+                    t178 = where(t147 == 0.0, 1.0, real(0.0))
+                    t179 = rounded((t158[p, 1] + t159[p, 1]) * -2.0)
+                    t180 = where(t179 == 0.0, 1.0, real(0.0))
+                    t14 = rounded(t13[p] * precision[p])
+                    t181 = where(t161 | (t14 == 0.0), 0.0, t160 * t14) + where((t180 != 0.0) | t162, 0.0, t179 * precision[p])
+                    t182 = rounded(t181 * 0.5)
+                    t183 = where(t182 == 0.0, 1.0, real(0.0))
+                    t184 = where((t166 != 0.0) | (t23[p] == 0.0), 0.0, t165 * t23[p])
+                    t185 = -(t158[p, 0] + t159[p, 0])
+                    t186 = where(t185 == 0.0, 1.0, real(0.0))
+                    t187 = where((t186 != 0.0) | (t12[p] == 0.0), 0.0, t185 * t12[p])
+                    t188 = where((t169 == 0.0) | (t15[p] == 0.0), 0.0, t169 * t15[p])
+                    t189 = rounded(t188 * -0.5)
+                    t190 = where((d_x_next[p, 0] == 0.0) | t168, 0.0, d_x_next[p, 0] * t41)
+                    t191 = t133[p] != 0.0
+                    t192 = -t139[p, 0]
+                    t193 = where(t171 | t191, 0.0, t170 * t27[p]) + where((t192 == 0.0) | t172, 0.0, t192 * t30)
+                    t194[p, 0] = where(t174 | t191, 0.0, t173 * t27[p]) + where((t193 == 0.0) | t172, 0.0, t193 * t30)
+                    t195 = -t139[p, 1]
+                    t196 = t195 == 0.0
+                    t197 = where(t177 | t191, 0.0, t176 * t27[p]) + where(t196 | t172, 0.0, t195 * t30)
+                    t194[p, 1] = -t197 * t32[p] * 0.25
+                    t198 = where(t177 | (t34[p] == 0.0), 0.0, t176 * t34[p]) + where(t171 | (t31[p] == 0.0), 0.0, t170 * t31[p])
+                    t199 = t198 + where(t174 | (t29[p, 0] == 0.0), 0.0, t173 * t29[p, 0])
+                    t200 = t199 + where(t196 | (t33[p] == 0.0), 0.0, t195 * t33[p])
+                    t201 = where(t151 == 0.0, 1.0, real(0.0))
+                    t205_so_far = kernel.running(p, "sum")
+                    t206_so_far = kernel.running(p, "sum")
+                    t207_so_far = kernel.running(p, "sum")
+                    d_mean_so_far = kernel.running(p, "sum")
+                    t210_so_far = kernel.running(p, "sum")
+                    for j in kernel.along(N):
+                        t202 = where(t71[p, j] != 0.0, 0.0, t164)
+                        t203 = t202 == 0.0
+                        t204 = t126[p, j] != 0.0
+                        t205_so_far.add(where(t203 | t204, 0.0, t202 * t66[p, j]), j)
+                        t206_so_far.add(t165, j)
+                        t207_so_far.add(where((t166 != 0.0) | t204, 0.0, t165 * t66[p, j]), j)
+                        t208 = where(t203 | (t26[p] != 0.0), 0.0, t202 * t24[p]) + t184 + t187
+                        t209 = where((t183 != 0.0) | t204, 0.0, t182 * t66[p, j]) + t208 * 2.0
+                        d_mean_so_far.add(-t209, j)
+                        t210_so_far.add(where((t186 != 0.0) | t204, 0.0, t185 * t66[p, j]), j)
+                    t205 = t205_so_far.value
+                    t206 = t206_so_far.value
+                    t207 = t207_so_far.value
+                    d_mean = d_mean_so_far.value
+                    t210 = t210_so_far.value
+                    for j in kernel.along(2):
+                        t211 = t178 != 0.0
+                        t212 = isnan(t77[p, j] - t77[p, j])
+                        t213[p, j] = where(t211 & t212, 0.0, t77[p, j])
+                        t214[p, j] = where(t211 & isnan(t81[p, j] - t81[p, j]), 0.0, t81[p, j])
+                        t215[p, j] = where((t201 != 0.0) & t212, 0.0, t77[p, j])
+                    for i in kernel.around(2, 2):
+                        for j in kernel.along(2):
+                            t216[p, i, j] = t144[p, i] * t213[p, j]
+                            t217[p, i, j] = t144[p, i] * t214[p, j]
+                            t218[p, i, j] = t148[p, i] * t215[p, j]
+                    t176 = -t135[p, 1]
+                    t219 = where((t176 == 0.0) | (t33[p] == 0.0), 0.0, t176 * t33[p])
+                    t220 = t28[p, 0] == 0.0
+                    t221 = t219 + where((t173 == 0.0) | t220, 0.0, t173 * t28[p, 0])
+                    t170 = -t135[p, 0]
+                    t222 = t128[p] != 0.0
+                    t35 = rounded(0.5 * t10[p] * t28[p, 0])
+                    t223 = (t221 + where((t170 == 0.0) | t222, 0.0, t170 * t35)) * 0.5
+                    t224 = where(t18[p] != 0.0, 0.0, t223 + t216[p, 0, 0])
+                    t160 = rounded(t157[p, 1] * -2.0)
+                    t161 = t160 == 0.0
+                    t225 = t76[p] == 0.0
+                    t226 = where(t161 | t225, 0.0, t160 * t76[p]) + where(t22[p] != 0.0, 0.0, t207) * 0.5
+                    t227 = t127[p] != 0.0
+                    t228 = rounded(-0.5 * (t10[p] * t45[p]))
+                    t229 = where((t169 == 0.0) | t227, 0.0, t169 * t228) + t175[p, 1] * -2.0
+                    t230 = t224 == 0.0
+                    t231 = t130[p] != 0.0
+                    t232 = rounded(-(t10[p] * t10[p]))
+                    t233 = t226 + (t229 + where(t230 | t231, 0.0, t224 * t232)) * real(N)
+                    t234 = t206 == 0.0
+                    t235 = t205 + where(t234 | (t12[p] == 0.0), 0.0, t206 * t12[p]) * 2.0
+                    t236[p, 0] = -t235
+                    t237 = t233 == 0.0
+                    t162 = precision[p] == 0.0
+                    t236[p, 1] = where(t237 | t162, 0.0, t233 * precision[p]) * -2.0
+                    t238 = where(t161 | (t80[p] == 0.0), 0.0, t160 * t80[p]) + where(t237 | (t13[p] == 0.0), 0.0, t233 * t13[p])
+                    t239 = where((t180 != 0.0) | t225, 0.0, (t158[p, 1] + t159[p, 1]) * -2.0 * t76[p])
+                    t240 = t238 + t239
+                    t241 = -where(t230 | (t15[p] == 0.0), 0.0, t224 * t15[p])
+                    t192 = -t139[p, 0]
+                    t242 = t200 + where((t192 == 0.0) | t222, 0.0, t192 * t35) + where((t193 == 0.0) | t220, 0.0, t193 * t28[p, 0])
+                    t243 = t242 * 0.5 + (t217[p, 0, 0] + t218[p, 0, 0])
+                    t244 = where((t189 == 0.0) | (t131[p] == 0.0), 0.0, t189 * t131[p])
+                    t245 = where((t241 == 0.0) | (t132[p] == 0.0), 0.0, t241 * t132[p])
+                    t246 = t244 + t245 + where((t190 == 0.0) | t227, 0.0, t190 * t228)
+                    t247 = t246 + t194[p, 1] * -2.0 + where((t243 == 0.0) | t231, 0.0, t243 * t232)
+                    t248 = rounded(t24[p] * 2.0)
+                    t249 = (where(t234 | (t248 == 0.0), 0.0, t206 * t248) + t210) * 0.5
+                    d_precision = t240 + t249 + t247 * real(N)
+                    t250[p, 0] = d_mean
+                    t251 = where((d_precision == 0.0) | t162, 0.0, d_precision * precision[p])
+                    t250[p, 1] = t251 * -2.0
+                    for j in kernel.along(2):
+                        t252 = carry_along_x[p, j] + t236[p, j]
+                        d_x_new = d_x_next[p, j] + t250[p, j]
+                        carry_along_x[p, j] = t252
+                        d_x_next[p, j] = d_x_new
+            for p in block.points():
+                t253_so_far = kernel.running(p, "sum")
+                t255_so_far = kernel.running(p, "sum")
+                t257_so_far = kernel.running(p, "sum")
+                for j in kernel.along(2):
+                    t253_so_far.add(where((t138[p, j] == 0.0) | (t88[p, j] == 0.0), 0.0, t138[p, j] * t88[p, j]), j)
+                    t142 = where(t102[p, j] != 0.0, 0.0, t135[p, j])
+                    t254 = where((t142 == 0.0) | (t98[p, j] != 0.0), 0.0, t142 * t97[p, j])
+                    t255_so_far.add(where(absolute(t88[p, j]) == np.inf, 0.0, t254), j)
+                    t256 = rounded(-(t88[p, j] * t93[p]))
+                    t257_so_far.add(where((t141[p, j] == 0.0) | (t256 == 0.0), 0.0, t141[p, j] * t256), j)
+                t253 = t253_so_far.value
+                t255 = t255_so_far.value
+                t257 = t257_so_far.value
+                t258.add(t253, p)
+                t259.add(t255, p)
+                t260.add(t257, p)
+
+        kernel.sweep(group, backward_sweep, [carry_along_x, d_x_next], backward=True, recalls=True)
+
+    p = kernel.call
+    t265 = t262[p] != 0.0
+    t266 = rounded(-(t93[p] * t93[p]))
+    t267 = where((t258[p] == 0.0) | t265, 0.0, t258[p] * t266) + where((t259[p] == 0.0) | t265, 0.0, t259[p] * t266)
+    grad_temperature[p] = (t267 + t260[p]) * 2.0
+    check_path0_of_hvp[p] = t7[p]
+    check_path1_of_hvp[p] = t116[p]
+    check_root0_of_hvp[p] = t114[p]
+    check_loss_of_hvp[p] = t120[p]
 
 
 # ======================================================================================================================
@@ -2340,8 +3539,12 @@ PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
 OWN_STEPS = "__steps_on_"
 #: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
 WITHOUT_LOSS = "_without_loss"
+#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
+SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
 #: The phases of a pullback that has a tape. All else runs whole.
 WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
+#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
+TIME_KEYS = ("times", "duration")
 
 
 def argument_name(key: str) -> str:
@@ -2377,6 +3580,8 @@ class Field(NamedTuple):
     clock: str = "time"
     #: Of noise that is uniform between 0 and 1, and not standard normal.
     uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
 
 
 class EntryPoint(NamedTuple):
@@ -2411,6 +3616,8 @@ class EntryPoint(NamedTuple):
     has_many_passes: bool = False
     #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
     has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
 
 
 class Description(NamedTuple):
@@ -2441,6 +3648,8 @@ class Description(NamedTuple):
     counters: dict[str, str] | None = None
     #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
     has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
     #: Whether it has matrices that the threads of a team could share out.
     has_teams: bool = False
     #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
@@ -2458,8 +3667,20 @@ class Description(NamedTuple):
     has_matrices: bool = False
     #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
     loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
     #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
     relations: tuple[tuple[str, str, str, bool], ...] = ()
+    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
+    has_mesh: bool = False
+    is_adaptive: bool = False
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2472,6 +3693,8 @@ class Description(NamedTuple):
         role, _, name = key.rpartition(":")
         if "lengths" in (key, role) or (role == "start" and name in self.clocks):
             return Field(role, PER_ROW)
+        if self.has_mesh and key in TIME_KEYS:
+            return Field(key, PER_STEP if key == "times" else PER_ROW)
         if role == "score":
             return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
         is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
@@ -2629,6 +3852,7 @@ def as_option(model: Description, option: str, clock: str, value: object = "") -
 def clocks_shown(model: Description, keys: Collection[str]) -> set[str]:
     """Those whose number of steps one of these arrays has as an axis, and that the lengths need not give."""
     shown = {model.fields[name].clock for name in model.named("series") if name in keys}
+    shown |= {"time"} if "times" in keys and "times" not in model.fields else set()
     axes = ()
     return shown | {clock for clock in model.stacked_clocks if OWN_STEPS + clock in axes}
 
@@ -2640,6 +3864,703 @@ def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) ->
         if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
             steps[clock] = max(0, np.max(arrays[key], initial=0))
     return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
+WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
+#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
+DIGITS, DIGITS_IN_GROUP = 32, 4
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
+#: After the last dimension, the table of Sobol's points has room for a vector.
+SPARE_DIMENSIONS = 16
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if "step:dt" in arrays else {}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
+        return
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
+        return
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
+
+
+class Extents:
+    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
+        self.model, self.shapes = model, shapes
+        self.batched: set[str] = set()
+        self.by_sample: set[str] = set()
+        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
+        self.steps_given = steps = by_clock(model, "steps", steps)
+        self.sizes = self._sizes(steps)
+        self.batch = self._batch()
+        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
+        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
+        self.steps = max(self.steps_on.values(), default=0)
+        self.steps_option = self.steps
+
+    def per(self, key: str) -> str:
+        return self.model.field_of(key).per
+
+    def _formulas(self, key: str) -> tuple[str, ...]:
+        return self.model.field_of(key).shape
+
+    def _read_axes(self, samples: int | None) -> int:
+        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
+        undecided = []
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
+            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
+                raise self._wrong_shape(key)
+            if field.sampled and is_start and extra == 1:
+                undecided.append(key)
+            elif extra:
+                self.by_sample |= {key} if field.sampled else set()
+                self.batched |= {key} if extra > field.sampled else set()
+        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
+        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
+        if not samples and self.model.is_random:
+            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
+        has_batch = bool(self.batched)
+        for key in undecided:
+            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
+            could_be_samples = not has_batch and self.shapes[key][0] == samples
+            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
+                time = argument_name(f"start:{self.model.field_of(key).clock}")
+                raise ValueError(
+                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
+                    "batch axis for the first and as a scalar for the second"
+                )
+            (self.by_sample if could_be_samples else self.batched).add(key)
+        return samples or 1
+
+    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
+        def written(axes: list[str]) -> str:
+            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
+
+        field = self.model.field_of(key)
+        axes = (["samples"] if field.sampled else []) + (
+            ["steps + 1" if field.role == "times" else "steps"] if field.per == PER_STEP else []
+        )
+        axes += map(size_name, field.shape)
+        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
+        if (field.role, field.per) == ("data", PER_CALL) and not because:
+            because = " with no batch axis, as the penalty reads it once for all examples"
+        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
+
+    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
+        lengths, unsettled = [], {}
+        lengths += [
+            (formula, length, key)
+            for key, shape in self.shapes.items()
+            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
+        ]
+        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
+
+        def broken_by(trial: dict[str, int]) -> str | None:
+            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
+
+        def is_allowed(trial: dict[str, int]) -> bool:
+            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
+            return all(fits) and not broken_by(trial)
+
+        # A size that only an input left out would have settled can be anything that the model allows.
+        for name in self.model.sizes:
+            if name not in sizes:
+                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
+                sizes[name], origins[name] = next(allowed, 1), "default"
+        for formula, length, key in lengths:
+            if formula_value(formula, sizes) != length:
+                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
+                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
+        if broken := broken_by(sizes):
+            raise ValueError(broken)
+        return sizes
+
+    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
+        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
+            if count != expected:
+                is_of_times = self.model.has_mesh and "times" in (first, other) and what != "examples"
+                raise ValueError(
+                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
+                    + (
+                        ": times holds the start and then the end of each step, so one entry more"
+                        if is_of_times
+                        else ""
+                    )
+                )
+        return next(iter(counts.values()), None)
+
+    def _batch(self) -> int | None:
+        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
+        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
+        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
+        if columns and len(columns) == len(counts):
+            name, count = argument_name(columns[0]), counts[columns[0]]
+            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
+            raise ValueError(
+                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
+                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
+            )
+        return self._agreed("examples", counts)
+
+    def _steps(self, clock: str, given: Any) -> int:
+        counts = {}
+        for key, shape in self.shapes.items():
+            field = self.model.field_of(key)
+            if field.per == PER_STEP and field.clock == clock:
+                counts[key] = shape[-1 - len(field.shape)] - (field.role == "times")
+                if counts[key] < 0:
+                    raise ValueError("times is empty, and must hold the start, and then the end of each step")
+            elif OWN_STEPS + clock in field.shape:
+                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
+        what = "steps"
+        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
+        if steps is None:
+            option = as_option(self.model, "steps", clock)
+            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
+        return steps
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
+
+
+class Examples:
+    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`.
+
+    Times have an `extra` entry, for the start.
+    """
+
+    def __init__(self, name: str, parts: list[Any], axis: int, extra: int = 0) -> None:
+        self.parts, self.axis, self.extra = parts, axis, extra
+        self.lengths = [(part.shape[axis] if part.ndim > axis else 0) - extra for part in parts]
+        if min(self.lengths) < 0:
+            raise ValueError(f"{name}[{self.lengths.index(-1)}] is empty, and must hold at least the start")
+        self.longest = parts[self.lengths.index(max(self.lengths))]
+        for number, part in enumerate(parts):
+            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
+                raise ValueError(
+                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
+                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
+                )
+        self.is_ragged = len(set(self.lengths)) > 1
+
+    def shape_with(self, steps: int) -> tuple[int, ...]:
+        return (*self.longest.shape[: self.axis], steps + self.extra, *self.longest.shape[self.axis + 1 :])
+
+    def padded(self, steps: int, xp: Any) -> list[Any]:
+        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
+        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
+        padded = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            if length < steps:
+                zeros = xp.zeros(
+                    self.shape_with(steps - length - self.extra), dtype=(part if length else self.longest).dtype
+                )
+                part = xp.concatenate([part, zeros], axis=self.axis) if length + self.extra else zeros
+            padded.append(part)
+        return padded
+
+
+def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
+    """None unless `given` is a list with a whole series in each entry."""
+    parts, axis = listed_parts(given), int(field.sampled)
+    if not parts or not hasattr(parts[0], "__len__"):
+        return None
+    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
+    if first is None or first.ndim != axis + 1 + len(field.shape):
+        return None
+    return Examples(argument_name(key), list(map(as_array, parts)), axis, int(field.role == "times"))
+
+
+def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
+    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
+    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
+    for key, own in listed.items():
+        name, other = argument_name(key), argument_name(first)
+        if len(own.lengths) != len(lengths):
+            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
+        if own.lengths != lengths and (own.is_ragged or given is None):
+            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
+            raise ValueError(
+                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
+                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
+                + (". times holds the start too, so one entry more" if own.extra or listed[first].extra else "")
+            )
+    if given is not None and given.shape in ((), (len(lengths),)):
+        for k in np.flatnonzero(given > lengths)[:1]:
+            wanted = given[k] if given.ndim else given
+            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
+    return lengths
+
+
+def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
+    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
+
+    There are lengths for a batch then, and no series on that clock has its axis.
+    """
+    model, keys = plan.model, lengths_keys(plan.model)
+    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
+    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
+    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
+
+
+def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
+    if lengths.sum() == steps > lengths.max(initial=0):
+        own = argument_name(lengths_keys(model)[clock])
+        raise ValueError(
+            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
+            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
+            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# All that follows from the shapes and options of a call. It is worked out once and then reused.
+
+#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
+MOST_NUMBERS_IN_A_ROW = 2**50
+#: Draws are counted by row in 48 bits.
+MOST_ROWS = 2**48
+#: The roles of the inputs that a module makes for itself, by the axes that they have.
+MADE_FOR_EXAMPLES, MADE_FOR_SAMPLES = ("baseline", "pool", "shares", "others"), ("rule", "shares", "others")
+
+
+class Plan(Extents):
+    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
+
+    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    """
+
+    phase = WHOLE
+    #: Whether its steps are the substeps of a call, and then the results that have a value for each.
+    is_on_mesh, of_each_step = False, list[str]()
+
+    def __init__(
+        self,
+        model: Description,
+        entry_point: str,
+        shapes: dict[str, tuple[int, ...]],
+        wrt: tuple[str, ...],
+        steps: Any,
+        samples: Any,
+        threads: Any,
+        of: tuple[str, ...] = (),
+    ) -> None:
+        #: The keys of the tangents that are wanted.
+        self.of = of
+        #: The names that results must know by other spellings too, each with the key that it has there.
+        self.spellings = {name: name for name in model.other_spellings}
+        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
+        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
+        self.wrt = wrt
+        self.dtype = np.dtype(model.dtype)
+        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
+        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
+            entry_point = "tangent"
+        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
+        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
+        self.has_inputs = set(model.named("data", "series")) <= set(shapes)
+        self.has_loss = "loss" in self.entry_point.sums and self.has_inputs
+        if entry_point == "forward" and not self.has_loss:
+            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
+
+        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+
+        super().__init__(model, shapes, steps, samples)
+        #: The clocks that have lengths, with their keys.
+        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
+        #: The keys of the times that the call resumes from.
+        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
+        #: Whether every example takes all the steps, and there are some.
+        self.is_whole = not self.lengths and all(self.steps_on.values())
+        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
+        self.end_to_end = end_to_end(self, self.steps_given)
+        self.examples = 1 if self.batch is None else self.batch
+        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
+        self.has_state = self.entry_name == "forward" or not (model.has_time)
+        #: Those of the call, of which a round may take a window.
+        self.all_samples = self.samples
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """All that depends on the entry point's kernels, or on the number of samples."""
+        model, shapes, wrt = self.model, self.shapes, self.wrt
+        self.rows = self.examples * self.samples
+        if self.rows > MOST_ROWS:
+            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
+        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
+        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
+        self.divisor = np.array(self.samples, self.dtype)
+        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
+        self.indices = {
+            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
+        }
+        self.strides: dict[str, tuple[int, int]] = {}
+        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
+        self.state_bytes = (
+            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+        )
+        self._lay_out_sums()
+        self._lay_out_results()
+        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
+        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
+        if self.steps > (
+            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
+        ):
+            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
+        self._lay_out_inputs()
+        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
+        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
+        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.columns = 0
+        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
+            shape = model.shape_of(name, self.sizes)
+            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
+            self.columns += math.prod(shape)
+        self.work = float(formula_value(self.entry_point.work, self.sizes))
+        self.costs = layout_costs(self)
+        self.across = fastest_layout(self)
+        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
+        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
+        if self.directions > 1:
+            self._lay_out_directions()
+        self.checks = [
+            (self.sums[key][0].start * self.directions, text)
+            for key, text in model.checks.items()
+            if key in self.sums and (self.has_inputs or not key.startswith("check:loss"))
+            # One that ends in a name bears on the gradient for that alone.
+            if set(key.split(":")[2:]) <= set(wrt)
+        ]
+        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
+        self.launches: dict[Any, Any] = {}
+        self.others: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"launches": {}, "others": {}}
+
+    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
+        if (key := (entry_point, of)) not in self.others:
+            self.others[key] = Plan(
+                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
+            )
+        return self.others[key]
+
+    def with_samples(self, samples: int, name: str = "") -> Plan:
+        """The same call on so many samples, or its round of that name."""
+        if (key := (name, samples)) not in self.others:
+            twin = copy.copy(self)
+            twin.entry_point = self.model.entry_points[name] if name else self.entry_point
+            twin.samples, twin.by_sample = samples, set(self.by_sample)
+            twin._lay_out()
+            self.others[key] = twin
+        return self.others[key]
+
+    def with_state(self) -> Plan:
+        """The same call, with the final states among its results."""
+        if not self.has_state:
+            if "with state" not in self.others:
+                twin = copy.copy(self)
+                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
+                twin._lay_out_results()
+                self.others["with state"] = twin
+            return self.others["with state"]
+        return self
+
+    def forward_phase(self) -> Plan | None:
+        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
+        if "forward phase" not in self.others:
+            is_lean = self.entry_point is not self.model.entry_points["forward"]
+            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
+            if entry_point and entry_point.has_phases:
+                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
+                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
+                twin.phase, twin.strides = FORWARD, dict(self.strides)
+                # Both phases must take the same layout, and share out the rows alike.
+                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
+                twin._lay_out_inputs()
+                self.others["forward phase"] = twin
+        return self.others.get("forward phase")
+
+    def backward_phase(self) -> Plan:
+        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
+        if "backward phase" not in self.others:
+            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
+            places = {place.start for key, (place, _) in self.sums.items() if key in made}
+            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
+            self.others["backward phase"] = twin
+        return self.others["backward phase"]
+
+    def lay_out_arrays(self) -> None:
+        """Again, for a copy whose steps have changed."""
+        self._lay_out_results()
+        self._lay_out_inputs()
+        if self.directions > 1:
+            self._lay_out_directions()
+
+    def dtype_of(self, key: str) -> np.dtype:
+        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
+
+    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
+        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
+        return steps + self.model.shape_of(key, self.sizes)
+
+    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
+        place, shape = self.sums.get(key, (None, ()))
+        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
+
+    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
+        """Gives the whole shape of the array."""
+        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
+        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
+        return ((self.examples,) if has_batch_axis else ()) + shape
+
+    def _lay_out_inputs(self) -> None:
+        """What the caller leaves out is 0, shared by all examples."""
+        self.defaults: dict[str, np.ndarray] = {}
+        for key, per in self.entry_point.inputs.items():
+            role, _, name = key.rpartition(":")
+            has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
+            if role == "table":
+                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
+            elif role in ("weight", "given"):
+                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
+            elif key not in self.shapes:
+                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
+        #: The draws whose noise the caller gave. A pilot run must be independent of them.
+        self.given = tuple(
+            k for k in self.shapes if k.startswith(("noise:", "mask:")) and "pilot" not in self.entry_name
+        )
+
+    def _lay_out_sums(self) -> None:
+        #: Where each sum lies in the one array that holds them all, and its shape.
+        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.sums_length = 0
+        for key in self.entry_point.sums:
+            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
+            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
+                continue
+            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
+            self.sums_length += math.prod(shape)
+        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
+        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
+        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
+
+    def _lay_out_results(self) -> None:
+        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
+        self.results: dict[str, tuple[int, ...]] = {}
+        self.added: list[str] = []
+        self.pooled: list[str] = []
+        for key, per in self.entry_point.results.items():
+            role, _, name = key.partition(":")
+            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
+                continue
+            if role in ("tangent", "score", "jacobian") and key not in self.of:
+                continue
+            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.all_samples):
+                continue
+            field, has_batch_axis = self.model.field_of(key), self.batch is not None
+            has_sample_axis = field.sampled
+            if role == "grad":
+                source = f"start:{name}" if field.role == "state" else name
+                has_batch_axis = (
+                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
+                )
+                has_sample_axis = source in self.by_sample
+            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
+            self.by_sample |= {key} if has_sample_axis else set()
+            if key in self.entry_point.added:
+                self.added.append(key)
+                if self.is_sampled or (not has_batch_axis and self.examples != 1):
+                    self.pooled.append(key)
+        #: The pooled results that are added up in float64, though the model is not.
+        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
+        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
+        #: The results that are int64.
+        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
+        self.of_other_types = self.widened + self.integers
+        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
+        require_memory(self.result_bytes)
+
+    def _lay_out_directions(self) -> None:
+        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
+        for key in [key for key in self.defaults if key.startswith("direction:")]:
+            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
+        require_memory(self.result_bytes * self.directions)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -2905,92 +4826,6 @@ def check_labels(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Series of unequal lengths: a list of them becomes one padded array, and gives the `lengths`.
-
-
-class Examples:
-    """The arrays of a series that was given as a list, one for each example, with their steps along `axis`."""
-
-    def __init__(self, name: str, parts: list[Any], axis: int) -> None:
-        self.parts, self.axis = parts, axis
-        self.lengths = [part.shape[axis] if part.ndim > axis else 0 for part in parts]
-        self.longest = parts[self.lengths.index(max(self.lengths))]
-        for number, part in enumerate(parts):
-            if tuple(part.shape) not in ((0,), self.shape_with(self.lengths[number])):
-                raise ValueError(
-                    f"the examples of {name} may differ only in their steps, and {name}[{number}] has the shape "
-                    f"{tuple(part.shape)} where another has {tuple(self.longest.shape)}"
-                )
-        self.is_ragged = len(set(self.lengths)) > 1
-
-    def shape_with(self, steps: int) -> tuple[int, ...]:
-        return (*self.longest.shape[: self.axis], steps, *self.longest.shape[self.axis + 1 :])
-
-    def padded(self, steps: int, xp: Any) -> list[Any]:
-        """With zeros, by the functions of `xp`, so that a framework's gradients reach each part."""
-        require_memory(16 * len(self.parts) * math.prod(self.shape_with(steps)), "the padded series")
-        padded = []
-        for part, length in zip(self.parts, self.lengths, strict=True):
-            if length < steps:
-                zeros = xp.zeros(self.shape_with(steps - length), dtype=(part if length else self.longest).dtype)
-                part = xp.concatenate([part, zeros], axis=self.axis) if length else zeros
-            padded.append(part)
-        return padded
-
-
-def examples_in(key: str, given: Any, field: Field, as_array: Callable[[Any], Any]) -> Examples | None:
-    """None unless `given` is a list with a whole series in each entry."""
-    parts, axis = listed_parts(given), int(field.sampled)
-    if not parts or not hasattr(parts[0], "__len__"):
-        return None
-    first = next((part for part in map(as_array, parts) if tuple(part.shape) != (0,)), None)
-    if first is None or first.ndim != axis + 1 + len(field.shape):
-        return None
-    return Examples(argument_name(key), list(map(as_array, parts)), axis)
-
-
-def common_lengths(listed: Mapping[str, Examples], given: np.ndarray | None) -> Sequence[int]:
-    """Those of the ragged series. `given` lengths may stop short of them, and show that a list is padded."""
-    first, lengths = next((key, own.lengths) for key, own in listed.items() if own.is_ragged)
-    for key, own in listed.items():
-        name, other = argument_name(key), argument_name(first)
-        if len(own.lengths) != len(lengths):
-            raise ValueError(f"{name} has {len(own.lengths)} examples, and {other} has {len(lengths)}")
-        if own.lengths != lengths and (own.is_ragged or given is None):
-            k = int(np.argmax(np.not_equal(own.lengths, lengths)))
-            raise ValueError(
-                f"{name}[{k}] has {own.lengths[k]} steps, and {other}[{k}] has {lengths[k]}: the series of an example "
-                "must have equal lengths. If one is padded, pass it as an array, or add lengths="
-            )
-    if given is not None and given.shape in ((), (len(lengths),)):
-        for k in np.flatnonzero(given > lengths)[:1]:
-            wanted = given[k] if given.ndim else given
-            raise ValueError(f"{argument_name(first)}[{k}] has {lengths[k]} steps, and the call's lengths ask {wanted}")
-    return lengths
-
-
-def end_to_end(plan: Any, settled: Collection[str]) -> dict[str, str]:
-    """By clock, a series that could hold the examples end to end, unless `steps=` has `settled` that.
-
-    There are lengths for a batch then, and no series on that clock has its axis.
-    """
-    model, keys = plan.model, lengths_keys(plan.model)
-    batched = {field.clock for field in map(model.field_of, plan.batched) if field.per == PER_STEP}
-    series = {model.fields[name].clock: name for name in reversed(model.named("series")) if name in plan.shapes}
-    return {c: name for c, name in series.items() if keys[c] in plan.batched and c not in (*batched, *settled)}
-
-
-def refuse_end_to_end(model: Any, clock: str, name: str, lengths: np.ndarray, steps: int) -> None:
-    if lengths.sum() == steps > lengths.max(initial=0):
-        own = argument_name(lengths_keys(model)[clock])
-        raise ValueError(
-            f"{name} has no batch axis and {own} add up to its {steps} steps, so it could be several series end to "
-            f"end, or one that each example reads from its start: pass np.split({name}, np.cumsum({own})[:-1]) for "
-            f"the first, or add {as_option(model, 'steps', clock, steps)} for the second"
-        )
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # The arguments of a call as people give them, made into the arrays that the kernels know, under their keys.
 
 
@@ -3020,6 +4855,7 @@ def by_key(model: Description, params: Any, inputs: Mapping[str, Any], lengths: 
         return found
 
     parameters, expected = model.named("param"), model.named("data", "series")
+    expected += tuple(key for key in TIME_KEYS if key in inputs and getattr(model, "has_mesh", False))
     keys = list(params.keys()) if hasattr(params, "keys") else None
     typed = names_in("params", keys or (), parameters)
     for name in parameters:
@@ -3058,9 +4894,12 @@ def converted(
     """Real arrays take the model's dtype. Ragged series are padded, and give the lengths if there are none."""
     dtype, arrays, listed, labelled = np.dtype(model.dtype), Arguments(), {}, []
 
+    def is_time(key: str) -> bool:
+        return key in TIME_KEYS and key not in model.fields
+
     def as_array(key: str, part: Any) -> Any:
         is_theirs = framework is not None and isinstance(part, framework.array_type)
-        return part if is_theirs else as_numbers(argument_name(key), part, dtype)
+        return part if is_theirs else as_numbers(argument_name(key), part, np.dtype(float) if is_time(key) else dtype)
 
     for key, own in given.items():
         if type(own) is np.ndarray and own.dtype.kind in "fiub":
@@ -3073,7 +4912,7 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += labels_in(model, key, own, ndim)
+        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -3105,7 +4944,9 @@ def converted(
     for key, array in arrays.items():
         if type(array) is not np.ndarray:
             continue
-        if key.startswith("start:") and key.removeprefix("start:") in lengths:
+        if is_time(key):
+            arrays[key] = array.astype(np.float64, copy=False)
+        elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
             arrays[key] = in_model_dtype(model, key, array, lengths.get(field.clock), labelled, large)
@@ -3128,7 +4969,9 @@ def padded_steps(
     for key, array in arrays.items():
         field = model.field_of(key)
         if key not in listed and (field.per, field.clock) == (PER_STEP, clock) and array.ndim > len(field.shape):
-            if (count := array.shape[-1 - len(field.shape)]) > most and lengths_keys(model)[clock] not in arrays:
+            if (count := array.shape[-1 - len(field.shape)] - (field.role == "times")) > most and lengths_keys(model)[
+                clock
+            ] not in arrays:
                 raise ValueError(
                     f"{argument_name(key)} has {count} steps, and the longest example of {name} has {most}: if the "
                     f"rest is padding, add {as_option(model, 'lengths', clock)}"
@@ -3186,551 +5029,145 @@ def in_model_dtype(
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
+# The option `sampler=`: which of Sobol's dimensions each draw takes, and which blocks of samples are independent.
 
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
-#: its marks, or 0), and 0 if it is not wanted.
-SETTINGS_PER_ARRAY = 3
-WANTED, POOLED = 1, 2
-#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
-SIZE_OF_KEPT = -2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
+ERROR_BLOCKS = 64
+#: Sobol's points are scrambled from so many to twice as many times for a standard error. More would cost accuracy.
+FEWEST_SCRAMBLES = 16
 
 
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ("time",)
-    #: Whether ragged rows come in no order of length, as they do with several clocks.
-    unsorted: bool = False
-    #: Which phase of a pullback it runs, unless it runs the whole.
-    phase: str = ""
+def takes_sampler(model: Description) -> bool:
+    """An input of that name comes first."""
+    return "sampler" not in model.named("data", "series")
 
 
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
+def as_sampler(given: Any) -> str:
+    if not isinstance(given, str) or given not in SAMPLERS:
+        raise ValueError(f"sampler must be one of {', '.join(map(repr, SAMPLERS))}, and got {given!r}")
+    return str(given)
 
 
-# ----------------------------------------------------------------------------------------------------------------------
-# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
+def settle_sampler(plan: Any, arrays: dict[str, np.ndarray], given: Any) -> None:
+    """Every run on these arrays then takes it."""
+    if (sampler := as_sampler(given)) == SOBOL and plan.samples > 2 ** (DIGITS - 1):
+        raise ValueError(f'sampler="sobol" has 2**{DIGITS - 1} points, and got samples={plan.samples}')
+    if sampler != ORDINARY:
+        arrays["call:sampler"] = np.array(SAMPLERS.index(sampler))
 
 
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+def sampler_of(arrays: dict[str, Any]) -> str:
+    return SAMPLERS[arrays["call:sampler"].item()] if "call:sampler" in arrays else ORDINARY
 
 
-def require_limits(plan: Any, start: int = 0) -> None:
-    """`start` is the size of the furthest time that the call resumes from."""
-    for formula, most, message in plan.model.limits:
-        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
-            raise ValueError(message.replace("{count}", str(reach)))
+def error_blocks(samples: int, sampler: str = ORDINARY) -> list[tuple[int, int]]:
+    """The first sample and the number of samples of each block that a standard error is taken from.
+
+    A block holds whole pairs, or a power of 2 of Sobol's points. The last takes what is left over.
+    """
+    unit = 2 if sampler == ANTITHETIC else 1
+    if samples < 2 * unit:
+        raise ValueError(f"stderr needs at least {2 * unit} samples, and got {samples}")
+    if sampler == SOBOL:
+        unit = 1 << max((samples // FEWEST_SCRAMBLES).bit_length() - 1, 0)
+    blocks = min(units := samples // unit, ERROR_BLOCKS)
+    return [(a, b - a) for a, b in itertools.pairwise([*(units * k // blocks * unit for k in range(blocks)), samples])]
 
 
-def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)}
-    for key in plan.resumed:
-        require_moving_clock(plan, key, arrays)
-        is_whole = key in plan.entry_point.integers
-        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
-    return times
+def with_ties_broken(plan: Any, mean: np.ndarray, errors: np.ndarray, totals_of: Callable[..., Any]) -> np.ndarray:
+    """Every scramble may put as many points past a step, though the mean is then off by about one sample's weight.
+
+    Where the blocks agree to rounding, uneven parts of them show that weight, which is 0 for a constant.
+    """
+    is_tied = errors < np.finfo(plan.dtype).eps * abs(mean)
+    added = [np.full(math.prod(plan.results[key]), key.startswith("grad:")) for key in plan.added]
+    if not (is_tied & np.concatenate([np.ones(plan.sums_length, bool), *added])).any():
+        return errors
+    parts = [(first, count // 3 | 1) for first, count in error_blocks(plan.samples, SOBOL)]
+    squares = sum((totals - count * mean) ** 2 for (_, count), totals in zip(parts, totals_of(parts), strict=True))
+    return np.where(is_tied, np.maximum(errors, np.sqrt(squares / len(parts)) / plan.samples), errors)
 
 
-def time_name(key: str) -> str:
-    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+def own_noises(model: Description) -> list[str]:
+    """What an estimator or a watch draws for itself is always ordinary."""
+    return sorted(f"noise:{name}" for name in draw_names(model))
 
 
-def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(
-            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
-        )
-    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
-    return time.astype(np.int64, copy=False)
+def bridged_noises(model: Description) -> tuple[str, ...]:
+    """The Gaussian noise of the steps in continuous time, whose sums count for more than any one step."""
+    fields = {key: model.fields[key] for key in own_noises(model) if model.has_duration}
+    return tuple(key for key, own in fields.items() if (own.per, own.clock, own.uniform) == (PER_STEP, "time", False))
 
 
-def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
-    clock = key.removeprefix("start:")
-    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
-        return
-    if key in plan.entry_point.integers and STEPS + clock not in (()):
-        return
-    start = float(np.abs(arrays[key]).max(initial=0))
-    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
-    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
-            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
-        )
+class Dimensions(NamedTuple):
+    """An entry's dimension is its draw's `first`, plus its place there, plus `stride` for each step or node before it.
 
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-
-
-def layout_costs(plan: Any) -> dict[str, float]:
-    """The cost of a Hessian or a Jacobian is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
-        # A caller's own direction is the only one.
-        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
-            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
-    return costs
-
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# Reads a call's examples, samples, steps and sizes from the shapes of its arrays, and refuses those that disagree.
-
-
-class Extents:
-    def __init__(self, model: Description, shapes: dict[str, tuple[int, ...]], steps: Any, samples: Any) -> None:
-        self.model, self.shapes = model, shapes
-        self.batched: set[str] = set()
-        self.by_sample: set[str] = set()
-        self.samples = self._read_axes(None if samples is None else as_count("samples", samples, 1))
-        self.steps_given = steps = by_clock(model, "steps", steps)
-        self.sizes = self._sizes(steps)
-        self.batch = self._batch()
-        #: The padded steps of each clock, the most of them, and what `steps=` takes to ask for the same.
-        self.steps_on = {clock: self._steps(clock, steps.get(clock)) for clock in model.clocks}
-        self.steps = max(self.steps_on.values(), default=0)
-        self.steps_option = self.steps
-
-    def per(self, key: str) -> str:
-        return self.model.field_of(key).per
-
-    def _formulas(self, key: str) -> tuple[str, ...]:
-        return self.model.field_of(key).shape
-
-    def _read_axes(self, samples: int | None) -> int:
-        """Finds the arrays that have a batch axis, and those that have a sample axis. Gives the number of samples."""
-        undecided = []
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            extra, is_start = len(shape) - len(field.shape) - (field.per == PER_STEP), key.startswith("start:")
-            if not field.sampled * (not is_start) <= extra <= (field.per != PER_CALL) + field.sampled:
-                raise self._wrong_shape(key)
-            if field.sampled and is_start and extra == 1:
-                undecided.append(key)
-            elif extra:
-                self.by_sample |= {key} if field.sampled else set()
-                self.batched |= {key} if extra > field.sampled else set()
-        counts = {key: shape[key in self.batched] for key, shape in self.shapes.items() if key in self.by_sample}
-        samples = self._agreed("samples", counts if samples is None else {**counts, "samples": samples})
-        if not samples and self.model.is_random:
-            raise TypeError(f"{self.model.name} is sampled, so it needs samples= or noise= with at least one sample")
-        has_batch = bool(self.batched)
-        for key in undecided:
-            # The time in a returned state has a batch axis if there was one, so a state that was returned is clear.
-            could_be_samples = not has_batch and self.shapes[key][0] == samples
-            if could_be_samples and not any(f"start:{clock}" in self.shapes for clock in self.model.clocks):
-                time = argument_name(f"start:{self.model.field_of(key).clock}")
-                raise ValueError(
-                    f"the first axis of {argument_name(key)} could be examples or samples: add {time}, with a "
-                    "batch axis for the first and as a scalar for the second"
-                )
-            (self.by_sample if could_be_samples else self.batched).add(key)
-        return samples or 1
-
-    def _wrong_shape(self, key: str, because: str = "") -> ValueError:
-        def written(axes: list[str]) -> str:
-            return f"({', '.join(axes)}{',' if len(axes) == 1 else ''})"
-
-        field = self.model.field_of(key)
-        axes = (["samples"] if field.sampled else []) + (["steps"] if field.per == PER_STEP else [])
-        axes += map(size_name, field.shape)
-        expected = written(axes) if field.per == PER_CALL else f"{written(['batch', *axes])} or {written(axes)}"
-        if (field.role, field.per) == ("data", PER_CALL) and not because:
-            because = " with no batch axis, as the penalty reads it once for all examples"
-        return ValueError(f"{argument_name(key)} must have the shape {expected}{because}, and has {self.shapes[key]}")
-
-    def _sizes(self, steps: dict[str, Any]) -> dict[str, int]:
-        lengths, unsettled = [], {}
-        lengths += [
-            (formula, length, key)
-            for key, shape in self.shapes.items()
-            for formula, length in zip(self._formulas(key)[::-1], shape[::-1], strict=False)
-        ]
-        sizes, origins = infer_sizes((formula, length, argument_name(key)) for formula, length, key in lengths)
-
-        def broken_by(trial: dict[str, int]) -> str | None:
-            return self.model.broken_constraint({name: n for name, n in trial.items() if not unsettled.get(name)})
-
-        def is_allowed(trial: dict[str, int]) -> bool:
-            fits = (unknown_sizes(formula, trial) or formula_value(formula, trial) == n for formula, n, _ in lengths)
-            return all(fits) and not broken_by(trial)
-
-        # A size that only an input left out would have settled can be anything that the model allows.
-        for name in self.model.sizes:
-            if name not in sizes:
-                allowed = (size for size in range(1, 4096) if is_allowed({**sizes, name: size}))
-                sizes[name], origins[name] = next(allowed, 1), "default"
-        for formula, length, key in lengths:
-            if formula_value(formula, sizes) != length:
-                known = [f"{size_name(n)} = {sizes[n]} from {origins[n]}" for n in unknown_sizes(formula, {})]
-                raise self._wrong_shape(key, f" with {' and '.join(known)}" if known else "")
-        if broken := broken_by(sizes):
-            raise ValueError(broken)
-        return sizes
-
-    def _agreed(self, what: str, counts: dict[str, int]) -> int | None:
-        for (first, expected), (other, count) in itertools.pairwise(counts.items()):
-            if count != expected:
-                raise ValueError(
-                    f"{argument_name(other)} has {count} {what}, and {argument_name(first)} has {expected}"
-                )
-        return next(iter(counts.values()), None)
-
-    def _batch(self) -> int | None:
-        counts = {key: shape[0] for key, shape in self.shapes.items() if key in self.batched}
-        columns = [key for key in counts if self.per(key) == PER_STEP and self.shapes[key][1:] == (1,)]
-        columns = [key for key in columns if not self._formulas(key) and key not in self.by_sample and counts[key] > 1]
-        if columns and len(columns) == len(counts):
-            name, count = argument_name(columns[0]), counts[columns[0]]
-            lengths = as_option(self.model, "lengths", self.model.field_of(columns[0]).clock, f"[1] * {count}")
-            raise ValueError(
-                f"{name} has the shape ({count}, 1), which could be one series in a column or {count} series of one "
-                f"step: pass {name}[:, 0] for the first, or add {lengths} for the second"
-            )
-        return self._agreed("examples", counts)
-
-    def _steps(self, clock: str, given: Any) -> int:
-        counts = {}
-        for key, shape in self.shapes.items():
-            field = self.model.field_of(key)
-            if field.per == PER_STEP and field.clock == clock:
-                counts[key] = shape[-1 - len(field.shape)]
-            elif OWN_STEPS + clock in field.shape:
-                counts[key] = shape[field.shape.index(OWN_STEPS + clock) - len(field.shape)]
-        what = "steps"
-        steps = self._agreed(what, counts if given is None else {**counts, "steps": as_count("steps", given, 0)})
-        if steps is None:
-            option = as_option(self.model, "steps", clock)
-            raise TypeError(f"no series gives {self.model.name} its number of {what}: pass {option}")
-        return steps
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# All that follows from the shapes and options of a call. It is worked out once and then reused.
-
-#: A kernel counts its bytes in 64 bits. A row that computes this many numbers would take a week.
-MOST_NUMBERS_IN_A_ROW = 2**50
-#: Draws are counted by row in 48 bits.
-MOST_ROWS = 2**48
-
-
-class Plan(Extents):
-    """`shapes` has the shape of each array given, under its kernel key, and the lengths if there are any.
-
-    `strides` has each array's distance between examples and between samples, which is 0 for an axis that it lacks.
+    `table[group, digits, dimension]` is what that group of a point's number adds to its word. Past those `covered`,
+    there are no direction numbers.
     """
 
-    phase = WHOLE
+    first: dict[str, int]
+    stride: int
+    covered: int
+    table: np.ndarray
 
-    def __init__(
-        self,
-        model: Description,
-        entry_point: str,
-        shapes: dict[str, tuple[int, ...]],
-        wrt: tuple[str, ...],
-        steps: Any,
-        samples: Any,
-        threads: Any,
-        of: tuple[str, ...] = (),
-    ) -> None:
-        #: The keys of the tangents that are wanted.
-        self.of = of
-        #: The names that results must know by other spellings too, each with the key that it has there.
-        self.spellings = {name: name for name in model.other_spellings}
-        self.spellings |= {name: typed for typed in wrt if (name := known_as(typed, model.fields)) != typed}
-        wrt = tuple(known_as(typed, model.fields) for typed in wrt)
-        self.wrt = wrt
-        self.dtype = np.dtype(model.dtype)
-        self.threads = default_threads() if threads is None else as_count("threads", threads, 1)
-        if entry_point == "gradient" and "tangent" in model.entry_points and set(wrt) <= set(model.named("param")):
-            entry_point = "tangent"
-        self.entry_name = entry_point.removesuffix(WITHOUT_LOSS)
-        self.entry_point = model.entry_points.get(entry_point) or model.entry_points[self.entry_name]
-        has_inputs = set(model.named("data", "series")) <= set(shapes)
-        self.has_loss = "loss" in self.entry_point.sums and has_inputs
-        if entry_point == "forward" and not self.has_loss:
-            self.entry_point = model.entry_points.get(entry_point + WITHOUT_LOSS, self.entry_point)
 
-        self.is_sampled = model.is_random or any(key.startswith("rule:") for key in self.entry_point.inputs)
+def sobol_dimensions(plan: Any) -> Dimensions:
+    """The earlier dimensions are the more even. They go to the draws that are made once."""
+    if SOBOL not in plan.launches:
+        model, keys = plan.model, own_noises(plan.model)
+        stepped = [key for key in keys if model.fields[key].per == PER_STEP]
+        keys.sort(key=stepped.__contains__)
+        sizes = {key: math.prod(model.shape_of(key, plan.sizes)) for key in keys}
+        first, stride = itertools.accumulate(sizes.values(), initial=0), sum(map(sizes.__getitem__, stepped))
+        # A bridge takes its normals in pairs.
+        needed = sum(sizes.values()) + stride * (plan.steps + plan.steps % 2 - 1)
+        table = sobol_table(1 << (max(needed, 1) - 1).bit_length())
+        count = table.shape[-1] - SPARE_DIMENSIONS
+        plan.launches[SOBOL] = Dimensions(dict(zip(keys, first, strict=False)), stride, count, table)
+    return plan.launches[SOBOL]
 
-        super().__init__(model, shapes, steps, samples)
-        #: The clocks that have lengths, with their keys.
-        self.lengths = {clock: key for clock, key in lengths_keys(model).items() if key in shapes}
-        #: The keys of the times that the call resumes from.
-        self.resumed = tuple(key for clock in model.clocks if (key := f"start:{clock}") in shapes)
-        #: Whether every example takes all the steps, and there are some.
-        self.is_whole = not self.lengths and all(self.steps_on.values())
-        self.kernel_sizes = [self.sizes[name] for name in model.sizes]
-        self.end_to_end = end_to_end(self, self.steps_given)
-        self.examples = 1 if self.batch is None else self.batch
-        self.rows = self.examples * self.samples
-        if self.rows > MOST_ROWS:
-            raise ValueError(f"samples times examples must be at most 2**48, and is {self.rows}")
-        #: All the samples, with the seed left open, and their number as NumPy divides by it fastest.
-        self.window = np.array(Window(self.samples, 0, 0, self.samples, 0))
-        self.divisor = np.array(self.samples, self.dtype)
-        self.has_baselines = any(key.startswith("baseline:") for key in self.entry_point.inputs)
-        self.indices = {
-            key: int(formula_value(bound, self.sizes)) for key in shapes if (bound := model.field_of(key).index)
-        }
-        self.strides: dict[str, tuple[int, int]] = {}
-        #: A gradient leaves out final states that have a sample axis, until it is asked for them.
-        self.has_state = self.entry_name == "forward" or not (model.has_time)
-        sampled = [] if self.has_state else [name for name in model.named("state") if model.fields[name].sampled]
-        self.state_bytes = (
-            self.rows * self.dtype.itemsize * sum(math.prod(model.shape_of(x, self.sizes)) for x in sampled)
+
+@functools.cache
+def joe_and_kuo() -> tuple[np.ndarray, np.ndarray]:
+    """Each dimension's primitive polynomial and first direction numbers. To import scipy.stats would take longer."""
+    if (scipy := find_spec("scipy")) is None:
+        raise ModuleNotFoundError('sampler="sobol" takes its direction numbers from SciPy: install it', name="scipy")
+    with np.load(Path(str(scipy.origin)).with_name("stats") / "_sobol_direction_numbers.npz") as stored:
+        return stored["poly"].astype(np.uint32), stored["vinit"].astype(np.uint32)
+
+
+def direction_numbers(count: int) -> np.ndarray:
+    """Binary fractions, with the axes (digit of the point's number, dimension)."""
+    polynomials, initial = (part[:count] for part in joe_and_kuo())
+    degrees, every = np.frexp(polynomials)[1].astype(np.uint32) - 1, np.arange(len(polynomials))
+    numbers = np.zeros((DIGITS, len(polynomials)), np.uint32)
+    for digit in range(DIGITS):
+        new = numbers[digit - degrees.astype(int), every] >> degrees
+        for lag in range(1, min(digit, int(degrees.max())) + 1):
+            new ^= numbers[digit - lag] * ((polynomials << lag >> degrees & 1) * (degrees >= lag))
+        given = initial[:, min(digit, initial.shape[1] - 1)] << DIGITS - 1 - digit
+        numbers[digit] = np.where(
+            degrees == 0, np.uint32(1 << DIGITS - 1 - digit), np.where(digit < degrees, given, new)
         )
-        self._lay_out_sums()
-        self._lay_out_results()
-        #: Whether a call's arguments and results are so large that it must first see if there is the memory.
-        self.is_large = self.result_bytes + 8 * sum(map(math.prod, shapes.values())) > MODEST_BYTES
-        if self.steps > (
-            most := MOST_NUMBERS_IN_A_ROW // max(formula_value(self.entry_point.footprint, self.sizes), 1)
-        ):
-            raise ValueError(f"steps must be at most {most} for {model.name} at these sizes, and is {self.steps}")
-        self._lay_out_inputs()
-        #: For each gradient: its name, its key and, if it is among the sums, its index there and a matrix's shape.
-        self.gradients = [(name, f"grad:{name}", *self._place_in_sums(f"grad:{name}")) for name in wrt]
-        #: Where each parameter in `wrt` lies in one flat vector of them, and its shape.
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.columns = 0
-        for name in dict.fromkeys(name for name in wrt if model.fields[name].role == "param"):
-            shape = model.shape_of(name, self.sizes)
-            self.places[name] = slice(self.columns, self.columns + math.prod(shape)), shape
-            self.columns += math.prod(shape)
-        self.work = float(formula_value(self.entry_point.work, self.sizes))
-        self.costs = layout_costs(self)
-        self.across = fastest_layout(self)
-        #: The columns of a matrix that one run gives. Its directions, sums and results have that as their last axis.
-        self.directions = BYTES_OF_DIRECTIONS // self.dtype.itemsize if self.across == ACROSS_DIRECTIONS else 1
-        if self.directions > 1:
-            self._lay_out_directions()
-        self.checks = [
-            (self.sums[key][0].start * self.directions, text)
-            for key, text in model.checks.items()
-            if key in self.sums and (has_inputs or not key.startswith("check:loss"))
-            # One that ends in a name bears on the gradient for that alone.
-            if set(key.split(":")[2:]) <= set(wrt)
-        ]
-        #: What the engine has worked out for this plan, and the plans of other entry points on the same arguments.
-        self.launches: dict[Any, Any] = {}
-        self.others: dict[Any, Plan] = {}
+    return numbers
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"launches": {}, "others": {}}
 
-    def for_entry_point(self, entry_point: str, of: tuple[str, ...] = ()) -> Plan:
-        if (key := (entry_point, of)) not in self.others:
-            self.others[key] = Plan(
-                self.model, entry_point, self.shapes, self.wrt, self.steps_option, self.samples, self.threads, of
-            )
-        return self.others[key]
+def reversed_digits(words: np.ndarray) -> np.ndarray:
+    """Of 32-bit integers, as int32."""
+    flipped: Any = words.view(np.uint32).byteswap()
+    for shift, mask in (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555):
+        flipped = (flipped & mask) << shift | flipped >> shift & mask
+    return flipped.view(np.int32)
 
-    def with_state(self) -> Plan:
-        """The same call, with the final states among its results."""
-        if not self.has_state:
-            if "with state" not in self.others:
-                twin = copy.copy(self)
-                twin.has_state, twin.strides, twin.by_sample = True, dict(self.strides), set(self.by_sample)
-                twin._lay_out_results()
-                self.others["with state"] = twin
-            return self.others["with state"]
-        return self
 
-    def forward_phase(self) -> Plan | None:
-        """For a plan of `forward`: one with the same results that also fills a tape, if the model has that."""
-        if "forward phase" not in self.others:
-            is_lean = self.entry_point is not self.model.entry_points["forward"]
-            entry_point = self.model.entry_points.get(name := "pullback" + WITHOUT_LOSS * is_lean)
-            if entry_point and entry_point.has_phases:
-                whole, twin, own = self.for_entry_point(name), copy.copy(self), self.entry_point
-                twin.entry_point = entry_point._replace(sums=own.sums, results=own.results, added=own.added)
-                twin.phase, twin.strides = FORWARD, dict(self.strides)
-                # Both phases must take the same layout, and share out the rows alike.
-                twin.across, twin.costs, twin.dense_length = whole.across, whole.costs, whole.dense_length
-                twin._lay_out_inputs()
-                self.others["forward phase"] = twin
-        return self.others.get("forward phase")
-
-    def backward_phase(self) -> Plan:
-        """For a plan of a pullback: one that reads the tape, and leaves out the checks that `forward` has made."""
-        if "backward phase" not in self.others:
-            twin, made = copy.copy(self), self.model.entry_points["forward"].sums
-            places = {place.start for key, (place, _) in self.sums.items() if key in made}
-            twin.phase, twin.checks = BACKWARD, [check for check in self.checks if check[0] not in places]
-            self.others["backward phase"] = twin
-        return self.others["backward phase"]
-
-    def dtype_of(self, key: str) -> np.dtype:
-        return INDEX_TYPE if key in self.entry_point.integers else self.dtype
-
-    def row_shape(self, key: str, per: str) -> tuple[int, ...]:
-        steps = (self.steps_on[self.model.field_of(key).clock],) if per == PER_STEP else ()
-        return steps + self.model.shape_of(key, self.sizes)
-
-    def _place_in_sums(self, key: str) -> tuple[Any, tuple[int, ...]]:
-        place, shape = self.sums.get(key, (None, ()))
-        return place if shape or place is None else (place.start, ...), shape if len(shape) > 1 else ()
-
-    def _set_strides(self, key: str, per: str, has_batch_axis: bool, has_sample_axis: bool) -> tuple[int, ...]:
-        """Gives the whole shape of the array."""
-        shape = ((self.samples,) if has_sample_axis else ()) + (own := self.row_shape(key, per))
-        self.strides[key] = (math.prod(shape) * has_batch_axis, math.prod(own) * has_sample_axis)
-        return ((self.examples,) if has_batch_axis else ()) + shape
-
-    def _lay_out_inputs(self) -> None:
-        """What the caller leaves out is 0, shared by all examples."""
-        self.defaults: dict[str, np.ndarray] = {}
-        for key, per in self.entry_point.inputs.items():
-            role, _, name = key.rpartition(":")
-            has_batch_axis = key in self.batched or (role == "baseline" and self.batch is not None)
-            shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role == "rule")
-            if role == "table":
-                self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
-            elif role in ("weight", "given"):
-                self.defaults[key] = np.array(role == "weight" or f"start:{name}" in self.shapes, self.dtype)
-            elif key not in self.shapes:
-                self.defaults[key] = np.zeros(0 if key.startswith(("noise:", "mask:")) else shape, self.dtype_of(key))
-        #: The draws whose noise the caller gave. A pilot run must be independent of them.
-        self.given = tuple(k for k in self.shapes if k.startswith(("noise:", "mask:")) and self.entry_name != "pilot")
-
-    def _lay_out_sums(self) -> None:
-        #: Where each sum lies in the one array that holds them all, and its shape.
-        self.sums: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        self.sums_length = 0
-        for key in self.entry_point.sums:
-            shape, (role, _, name) = self.model.shape_of(key, self.sizes), key.partition(":")
-            if role in ("grad", "curvature") and len(shape) > 1 and name not in self.wrt:
-                continue
-            self.sums[key] = slice(self.sums_length, self.sums_length + math.prod(shape)), shape
-            self.sums_length += math.prod(shape)
-        #: An optimiser may have each thread leave its gradients in a part of "call:parts", and only mark the rows of a
-        #: table that it has not touched. These are the sums written in full, a part's length, and the marks' places.
-        self.dense_length, self.part_length, self.marks = self.sums_length, 0, dict[str, int]()
-
-    def _lay_out_results(self) -> None:
-        #: The shapes of the results that are wanted, those that are averaged, and those in which several rows meet.
-        self.results: dict[str, tuple[int, ...]] = {}
-        self.added: list[str] = []
-        self.pooled: list[str] = []
-        for key, per in self.entry_point.results.items():
-            role, _, name = key.partition(":")
-            if (role == "grad" and name not in self.wrt) or (role == "final" and not self.has_state):
-                continue
-            if role in ("tangent", "score", "jacobian") and key not in self.of:
-                continue
-            if role == "watch" and not self.model.watches[key].bears_on(self.wrt, self.samples):
-                continue
-            field, has_batch_axis = self.model.field_of(key), self.batch is not None
-            has_sample_axis = field.sampled
-            if role == "grad":
-                source = f"start:{name}" if field.role == "state" else name
-                has_batch_axis = (
-                    source in self.batched if source in self.shapes and field.per != PER_CALL else has_batch_axis
-                )
-                has_sample_axis = source in self.by_sample
-            self.results[key] = self._set_strides(key, per, has_batch_axis, has_sample_axis)
-            self.by_sample |= {key} if has_sample_axis else set()
-            if key in self.entry_point.added:
-                self.added.append(key)
-                if self.is_sampled or (not has_batch_axis and self.examples != 1):
-                    self.pooled.append(key)
-        #: The pooled results that are added up in float64, though the model is not.
-        self.widened = tuple(self.pooled) if self.dtype != np.float64 else ()
-        self.result_bytes = sum(map(math.prod, self.results.values()), self.sums_length) * self.dtype.itemsize
-        #: The results that are int64.
-        self.integers = tuple(key for key in self.entry_point.integers if key in self.results)
-        self.of_other_types = self.widened + self.integers
-        self.result_bytes += 8 * sum(math.prod(self.results[key]) for key in self.of_other_types)
-        require_memory(self.result_bytes)
-
-    def _lay_out_directions(self) -> None:
-        self.results = {key: (*shape, self.directions) for key, shape in self.results.items()}
-        for key in [key for key in self.defaults if key.startswith("direction:")]:
-            self.defaults[key] = np.zeros(self.defaults[key].size * self.directions, self.dtype)
-        require_memory(self.result_bytes * self.directions)
+@functools.lru_cache(4)
+def sobol_table(count: int) -> np.ndarray:
+    words = reversed_digits(direction_numbers(count)).reshape(DIGITS // DIGITS_IN_GROUP, DIGITS_IN_GROUP, -1)
+    table = np.zeros((len(words), 2**DIGITS_IN_GROUP, words.shape[-1] + SPARE_DIMENSIONS), np.int32)
+    for digit in range(DIGITS_IN_GROUP):
+        filled = table[..., :-SPARE_DIMENSIONS]
+        filled[:, 2**digit : 2 ** (digit + 1)] = filled[:, : 2**digit] ^ words[:, digit, None]
+    return table
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3781,6 +5218,262 @@ class Pool:
         self.is_swept = False
         for shelf in self.shelves:
             shelf.clear()
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The hashes that scramble Sobol's points, written once for NumPy's arrays and for staged values.
+
+#: Of SplitMix64, from Steele, Lea and Flood, "Fast splittable pseudorandom number generators" (2014).
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+#: Even, so that the product's digit depends only on those before it.
+BENDING_FACTORS = (0x6A09E666, 0x3C6EF372)
+
+
+def hashed_key(key: Any, counter: Any) -> Any:
+    """The word at this place of the key's sequence."""
+    word = key + (counter + 1) * (GOLDEN_GAMMA - 2**64)
+    for shift, factor in MIXING_ROUNDS:
+        word = (word ^ (word >> shift) & (1 << 64 - shift) - 1) * (factor - 2**64)
+    return word ^ (word >> 31) & (1 << 33) - 1
+
+
+def scrambled(word: Any, factor: Any, shift: Any) -> Any:
+    """Flips each digit by a function of those before it, as Owen's scrambling does. The two keys are random words.
+
+    The affine step alone makes each point uniform, and gives each pair the law that Owen's would, so the same variance.
+    But most of that would lie in rare keys, which a few replicates miss. The steps around it spread it over all keys.
+    """
+    word = word + (factor >> 16)
+    word = word ^ word * BENDING_FACTORS[0]
+    word = word * (factor | 1) + shift
+    return word ^ word * BENDING_FACTORS[1]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# A Brownian bridge that pins a path's area as well as its end, written once for NumPy's arrays and for staged values.
+
+EVEN_TURN = 0.5**0.5, 0.5**0.5
+
+
+def turn_between(first: Any, second: Any, root: Callable[[Any], Any]) -> Any:
+    """The cosine and the sine whose squares are in this ratio."""
+    return root(first / (first + second)), root(second / (first + second))
+
+
+def turns_of_run(left: Any, right: Any, root: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+    """For parts of so many steps. Twelve times a ramp's square is n³ - n, of which a step between them has the rest."""
+    ramps = left * (left * left - 1), right * (right * right - 1)
+    step = 3 * left * right * (left + right)
+    return turn_between(step, ramps[0] + ramps[1], root), turn_between(left, right, root), turn_between(*ramps, root)
+
+
+def turned(x: Any, y: Any, turn: Any) -> tuple[Any, Any]:
+    return turn[0] * x - turn[1] * y, turn[1] * x + turn[0] * y
+
+
+def parts_of_run(run: Any, normals: Any, turns: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The mean and the tilt of the earlier part, and of the later."""
+    (mean, tilt), (bend, wiggle) = run, normals
+    rise, tilts = turned(tilt, wiggle, turns[0])
+    earlier, later = zip(turned(mean, rise, turns[1]), turned(tilts, bend, turns[2]), strict=True)
+    return earlier, later
+
+
+def rank_of_run(run: Any, level: Any, steps: Any) -> Any:
+    """That of the first normal which splits this one among the runs of 2**level steps."""
+    return 2 * ((steps - 1 >> level) + 1 + run)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The value that a parameter starts from.
+
+#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
+LEAST_SHARE_OF_BOUND = 2**-10
+#: The share of its room that a random start fills, so that no entry lies close to a bound.
+SHARE_OF_ROOM = 0.9
+
+
+def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+
+
+def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
+    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
+    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
+    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
+    if field.init is not None:
+        start = broadcast_setting(name, "init", field.init, shape)
+    else:
+        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
+    if field.lower is None and field.upper is None:
+        return start.astype(dtype)
+    lower = np.asarray(-np.inf if field.lower is None else field.lower)
+    upper = np.asarray(np.inf if field.upper is None else field.upper)
+    broadcast_setting(name, "lower", lower, shape)
+    broadcast_setting(name, "upper", upper, shape)
+    if field.init is None:
+        start = moved_inside(start, glorot, lower, upper)
+    # Rounding must not cross a bound.
+    nearest = start.astype(dtype)
+    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
+    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+
+
+def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
+    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
+    room = np.minimum(room, upper / 2 - lower / 2)
+    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
+    return np.where((lower < -reach) & (reach < upper), start, moved)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs an entry point that reduces over samples: one kernel after another, with the reductions in between.
+
+#: The terms that a window holds at most, unless one sample of each example has more.
+MOST_TERMS = 2**20
+PLACE_OF_FIRST_ROW = Window._fields.index("first_row")
+
+
+def peak_of(terms: np.ndarray, axis: int, is_rest_needed: bool) -> Any:
+    """Unless the rest is needed by itself, it is right only to the rounding of the top, which takes half the time."""
+    top = shift = terms.max(axis, keepdims=True)
+    if is_rest_needed:
+        terms = terms.copy()
+        np.put_along_axis(terms, terms.argmax(axis, keepdims=True), -np.inf, axis)
+        shift = terms.max(axis, keepdims=True)
+    ratios = terms - (shift := np.where(np.isfinite(shift), shift, 0))
+    rest = np.exp(ratios, ratios).sum(axis, np.float64, keepdims=True) - (not is_rest_needed)
+    return top, np.log(np.maximum(rest, 0)) + shift
+
+
+def higher_peak(a: Any, b: Any) -> Any:
+    return np.maximum(a[0], b[0]), np.logaddexp(np.logaddexp(a[1], b[1]), np.minimum(a[0], b[0]))
+
+
+class Rounds:
+    """One run of a plan. `run` takes a round's plan and arrays to its kernel."""
+
+    def __init__(self, run: Callable[[Plan, dict[str, Any]], Any], plan: Plan, arrays: dict[str, Any]) -> None:
+        self.run, self.plan, self.arrays = run, plan, arrays
+        window, self.axis = Window(*arrays["call:window"].tolist()), int(plan.batch is not None)
+        self.samples = window.samples
+        if window.samples != window.rows_per_example:
+            raise TypeError(f"{plan.model.name} reduces over samples, so it cannot be run on a part of them")
+        #: The reductions so far, as later rounds read them, and the peaks of the terms.
+        self.known: dict[str, Any] = {"option:samples": np.array(self.samples, plan.dtype)}
+        #: The window that was run last, and its terms.
+        self.latest: tuple[range, dict[str, Any]] = range(0), {}
+        self.rounds, self.length = plan.launches.get("rounds") or plan.launches.setdefault(
+            "rounds", needed_rounds(plan)
+        )
+
+    def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Any]] | None = None) -> Any:
+        """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
+        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        with np.errstate(all="ignore"):
+            for name, is_sampled in self.rounds:
+                if not is_sampled:
+                    own, found = self.of_window(name, range(1))
+                else:
+                    own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
+                layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
+                for key, (place, _) in layout.sums.items():
+                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                for key, value in found.items():
+                    if key.startswith("terms:"):
+                        self._keep_peak(key, value)
+                    elif key.startswith("pool:"):
+                        self.known[key] = (value / self.samples if is_sampled else value).astype(plan.dtype, copy=False)
+                    else:
+                        value = value * repeats if key in layout.added else value
+                        results[key] = value if key in plan.integers else np.asarray(value, plan.dtype)
+        return sums, results
+
+    def _keep_peak(self, key: str, peak: Any) -> None:
+        mean = np.logaddexp(*peak).squeeze(self.axis) - math.log(self.samples)
+        self.known |= {key: peak, key.replace("terms", "pool"): np.asarray(mean, self.plan.dtype)}
+
+    def part(self, name: str, first: int, count: int) -> Any:
+        """A round's totals over some samples, with a peak in the place of any terms."""
+        starts = range(first, first + count, self.length)
+        return self.joined(self._reduced(name, range(at, min(at + self.length, first + count))) for at in starts)
+
+    def _reduced(self, name: str, window: range) -> Any:
+        sums, results = self.of_window(name, window)
+        for key in [key for key in results if key.startswith("terms:")]:
+            results[key] = peak_of(results[key], self.axis, self.plan.model.has_pooled_scores)
+        return sums, results
+
+    def joined(self, parts: Iterable[Any]) -> Any:
+        """Those of consecutive samples, as one."""
+        sums, results = next(parts := iter(parts))
+        plan, stretches = self.plan, {key: [x] for key, x in results.items() if key in self.plan.by_sample}
+        for more, further in parts:
+            sums = np.add(sums, more, dtype=np.float64)
+            for key, value in further.items():
+                if key in stretches:
+                    stretches[key].append(value)
+                elif key.startswith("terms:"):
+                    results[key] = higher_peak(results[key], value)
+                elif key.startswith("pool:") or key in plan.added:
+                    results[key] = np.add(results[key], value, dtype=np.float64)
+        for key, own in stretches.items():
+            results[key] = np.concatenate(own, self._sample_axis(key, own[0])) if own[1:] else own[0]
+        return sums, results
+
+    def _sample_axis(self, key: str, array: np.ndarray) -> int:
+        return array.ndim - len(self.plan.row_shape(key, self.plan.per(key))) - 1
+
+    def of_window(self, name: str, window: range) -> Any:
+        plan, arrays = self.plan.with_samples(len(window), name), self.arrays | self.known
+        arrays["call:window"] = place = arrays["call:window"].copy()
+        place[0] = len(window)
+        place[PLACE_OF_FIRST_ROW] += window.start
+        for key in plan.entry_point.inputs:
+            if key.startswith(("shares:", "others:")):
+                arrays[key] = self._from_terms(key, window).astype(plan.dtype, copy=False)
+            elif key == "weight:penalty":
+                arrays[key] = np.array(arrays.get(key, 1) * (len(window) / self.samples), plan.dtype)
+            elif key in plan.by_sample and key in arrays and len(window) < self.plan.samples:
+                before = (slice(None),) * (key in plan.batched)
+                arrays[key] = arrays[key][(*before, slice(window.start, window.stop))]
+        sums, results = self.run(plan, arrays)
+        if terms := {key: value for key, value in results.items() if key.startswith("terms:")}:
+            self.latest = window, self.latest[1] | terms if self.latest[0] == window else terms
+        return sums, results
+
+    def _from_terms(self, key: str, window: range) -> np.ndarray:
+        """For each sample, its share in a log-mean-exp, or the log-mean-exp of the other samples."""
+        role, _, number = key.partition(":")
+        if (source := f"terms:{number}") not in self.latest[1] or self.latest[0] != window:
+            entry_points = self.plan.model.entry_points
+            self.of_window(next(name for name, _ in self.rounds if source in entry_points[name].results), window)
+        terms, (top, rest) = self.latest[1][source], self.known[source]
+        ratios, whole = np.exp(terms - top), 1 + np.exp(rest - top)
+        if role == "shares":
+            return np.multiply(ratios, (self.samples / whole).astype(ratios.dtype), ratios)
+        if self.samples == 1:
+            return np.zeros_like(ratios)
+        return np.where(terms == top, rest, top + np.log(whole - ratios)) - math.log(self.samples - 1)
+
+
+def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
+    """The rounds that lead to a result which the call wants, and the samples in a window."""
+    rounds, wanted, entry_points = list[tuple[str, bool]](), set(plan.sums) | set(plan.results), plan.model.entry_points
+    for name, is_sampled in reversed(plan.entry_point.rounds):
+        own = entry_points[name]
+        if not wanted.isdisjoint([*own.sums, *own.results]):
+            rounds.insert(0, (name, is_sampled))
+            numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
+            wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
+    size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
+    return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3895,6 +5588,9 @@ class NotPlain(TypeError):
 
 class Caller:
     """Takes a model's arguments to its engine. Arrays go by the keys that the kernels know them by."""
+
+    #: The second model of an adaptive ODE.
+    mesher: Any
 
     def __init__(self, model: Description, engine: Any) -> None:
         self.model, self.engine, self.dtype = model, engine, np.dtype(model.dtype)
@@ -4021,7 +5717,9 @@ class Caller:
                 raise ValueError(f"wrt names {name!r}, and the gradient can be taken for {', '.join(allowed)}")
             if reason := model.fields[name].no_gradient:
                 raise ValueError(reason)
-        shapes = {key: array.shape for key, array in arrays.items() if key not in ("call:window", "step:dt")}
+        shapes = {
+            key: x.shape for key, x in arrays.items() if not key.startswith(("call:window", "call:sampler", "step:"))
+        }
         return Plan(model, entry_point, shapes, self.parameters if wrt is None else wrt, steps, samples, threads)
 
     def require_room(self, plan: Plan, arrays: dict[str, np.ndarray], keep: bool = False) -> None:
@@ -4071,6 +5769,9 @@ class Caller:
             if sums.item(place):
                 raise ValueError(message.replace("{count}", f"{sums[place]:.0f}"))
         return sums, results
+
+    def rounds(self, plan: Plan, arrays: dict[str, np.ndarray]) -> Rounds:
+        return Rounds(functools.partial(Caller.run, self), plan, arrays)
 
     def _run_ragged(self, plan: Plan, arrays: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> np.ndarray:
         lengths = np.broadcast_to(arrays.get("lengths", 0), plan.examples).astype(np.int64)
@@ -4160,23 +5861,6 @@ def joined_places(places: list[slice], first: int = 0) -> Any:
     return slice(first, stop) if not places or places[-1].stop == stop else np.r_[tuple(places)]
 
 
-def curvatures_in(plan: Plan) -> Any:
-    """Where the sums of a "curvature" plan hold the parameters in `wrt`."""
-    if (rows := plan.launches.get("call:rows")) is None:
-        rows = plan.launches["call:rows"] = joined_places([plan.sums[f"curvature:{name}"][0] for name in plan.wrt])
-    return rows
-
-
-def hessian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    count, rows = plan.columns, curvatures_in(plan)
-    require_memory(count**2 * plan.dtype.itemsize, f"a hessian in {count:,} parameters", "choose smaller sizes")
-    matrix = np.empty((count, count), plan.dtype)
-    for columns, directions in unit_directions(plan):
-        sums = interface.run(plan, arrays | directions)[0].reshape(-1, plan.directions)
-        matrix[:, columns] = sums[rows, : columns.stop - columns.start]
-    return matrix
-
-
 def jacobian_by_columns(interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> np.ndarray:
     """Of the one result of a "pushforward" plan, with the columns as its last axis."""
     ((key, shape),) = plan.results.items()
@@ -4242,11 +5926,6 @@ def hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> t
     require_entry_point(interface.model, "curvature", "hessian")
     plan = plan_like(interface, "curvature", like, arrays := arrays | directions)
     return plan, interface.run(plan, arrays)[0]
-
-
-def flat_hessian_times(interface: Any, like: Plan, arrays: Any, directions: Any) -> np.ndarray:
-    plan, sums = hessian_times(interface, like, arrays, directions)
-    return sums[curvatures_in(plan)]
 
 
 def curvatures_by_name(plan: Plan, sums: np.ndarray) -> Any:
@@ -4345,14 +6024,6 @@ def _require_room(forward: Plan, axes: tuple[int, ...], columns: int) -> None:
 def plan_for(interface: Any, entry_point: str, like: Plan, wrt: tuple[str, ...], of: tuple[str, ...]) -> Plan:
     """The same call, perhaps of the model's complete module."""
     return Plan(interface.model, entry_point, like.shapes, wrt, like.steps_option, like.samples, like.threads, of)
-
-
-def hessian_matrix(interface: Any, plan: Plan, arrays: Any) -> np.ndarray:
-    """`plan` is of the "curvature" entry point."""
-    if (route := plan.launches.get("call:hessian")) is None:
-        route = functools.partial(hessian_by_columns, interface, plan)
-        plan.launches["call:hessian"] = route
-    return route(arrays)
 
 
 def jacobian_matrix(interface: Any, forward: Plan, arrays: Any, of: Any) -> np.ndarray:
@@ -4456,49 +6127,123 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The value that a parameter starts from.
-
-#: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
-LEAST_SHARE_OF_BOUND = 2**-10
-#: The share of its room that a random start fills, so that no entry lies close to a bound.
-SHARE_OF_ROOM = 0.9
+# Second derivatives of a sampled model. Each product with a direction is the gradient of its second model.
 
 
-def broadcast_setting(name: str, keyword: str, numbers: Any, shape: tuple[int, ...]) -> np.ndarray:
-    try:
-        return np.broadcast_to(numbers, shape)
-    except ValueError:
-        raise ValueError(f"{name} has the shape {shape}, and its {keyword}= has {np.shape(numbers)}") from None
+def _second_order(interface: Any, like: Plan, arrays: Any) -> tuple[Any, Plan]:
+    """The complete interface, and its plan for the same call. `arrays` have the directions."""
+    if not interface.parameters:
+        raise TypeError(f"{like.model.name} has no parameters")
+    interface = interface.completed(for_hessian=True)
+    for name in like.wrt or interface.parameters * (SAMPLED_HVP not in interface.model.entry_points):
+        if reason := interface.model.fields[name].no_hessian:
+            raise ValueError(reason)
+    if (plan := plan_like(interface, SAMPLED_HVP, like, arrays)).is_large:
+        interface.require_room(plan, arrays)
+    return interface, plan
 
 
-def starting_value(name: str, field: Field, shape: tuple[int, ...], dtype: np.dtype, generator: Any) -> np.ndarray:
-    """What was declared, or else Glorot uniform for two axes or more and 0 for the rest, moved inside the bounds."""
-    # Further axes count as a window, as in a convolution's kernel of shape (out, in, *window).
-    glorot = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:]))) if len(shape) >= 2 else 0
-    if field.init is not None:
-        start = broadcast_setting(name, "init", field.init, shape)
-    else:
-        start = generator.uniform(-glorot, glorot, shape) if glorot else np.zeros(shape)
-    if field.lower is None and field.upper is None:
-        return start.astype(dtype)
-    lower = np.asarray(-np.inf if field.lower is None else field.lower)
-    upper = np.asarray(np.inf if field.upper is None else field.upper)
-    broadcast_setting(name, "lower", lower, shape)
-    broadcast_setting(name, "upper", upper, shape)
-    if field.init is None:
-        start = moved_inside(start, glorot, lower, upper)
-    # Rounding must not cross a bound.
-    nearest = start.astype(dtype)
-    inward = np.where(nearest < lower, np.inf, np.where(nearest > upper, -np.inf, nearest))
-    return np.asarray(np.nextafter(nearest, np.where(lower < upper, inward, nearest).astype(dtype)))
+def sampled_hessian_times(interface: Any, like: Plan, arrays: Any, stderr: bool) -> tuple[Any, Any]:
+    """By name, the products and, if they are asked for, their errors."""
+    interface, plan = _second_order(interface, like, arrays)
+    if not stderr:
+        return interface.gradients(plan, *interface.run(plan, arrays)), {}
+    result = interface.estimate(plan, arrays, stderr)
+    return result.grad, {name: result.stderr[name] for name in result.grad}
 
 
-def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """`start` lies within `reach` of 0. Where the bounds cut into that range, it takes the nearest one inside them."""
-    room = np.maximum(reach or 1, LEAST_SHARE_OF_BOUND * np.abs(np.clip(0, lower, upper)))
-    room = np.minimum(room, upper / 2 - lower / 2)
-    moved = np.clip(0, lower + room, upper - room) + SHARE_OF_ROOM * room * start / (reach or 1)
-    return np.where((lower < -reach) & (reach < upper), start, moved)
+def sampled_hessian(interface: Any, like: Plan, arrays: Any, stderr: bool) -> Any:
+    """The mean of the products with the unit directions and their transpose, which are both unbiased."""
+    count = like.columns
+    needed = count**2 * (8 * (ERROR_BLOCKS + 4) if stderr else 2 * like.dtype.itemsize)
+    require_memory(needed, f"a hessian in {count:,} parameters", "name less in wrt=, or use hvp")
+    resting = {f"direction:{name}": np.zeros(shape, like.dtype) for name, (_, shape) in like.places.items()}
+    interface, plan = _second_order(interface, like, arrays | resting)
+    columns = _Columns(interface, plan, arrays)
+    if not (stderr and count):
+        matrix = columns.matrix(plan, arrays)
+        return (matrix, matrix.copy()) if stderr else matrix
+    return columns.with_errors()
+
+
+class _Columns:
+    def __init__(self, interface: Any, plan: Plan, arrays: Any) -> None:
+        self.interface, self.plan, self.arrays = interface, plan, arrays
+        self.rows = joined_places([plan.sums[f"grad:{name}"][0] for name in plan.places])
+
+    def _each(self, arrays: Any) -> Iterator[Any]:
+        return (arrays | directions for _, directions in unit_directions(self.plan))
+
+    def matrix(self, plan: Plan, arrays: Any) -> np.ndarray:
+        matrix = np.empty((self.plan.columns,) * 2, self.plan.dtype)
+        for row, own in zip(matrix, self._each(arrays), strict=True):
+            row[:] = self.interface.run(plan, own)[0][self.rows]
+        return (matrix + matrix.T) / 2
+
+    def _totals(self, windows: tuple[tuple[int, int], ...]) -> np.ndarray:
+        """All that is averaged, for each column and each block of samples. The two estimates of an entry are joined."""
+        interface, plan, found = self.interface, self.plan, []
+        for own in self._each(self.arrays):
+            own = interface.with_baselines(plan, own)
+            found.append(np.stack(list(interface.totals_of(plan, own, windows))))
+        totals = np.stack(found)
+        totals[..., self.rows] = (totals[..., self.rows] + totals[..., self.rows].transpose(2, 1, 0)) / 2
+        return totals
+
+    def with_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        plan, sampler, totals = self.plan, sampler_of(self.arrays), functools.cache(self._totals)
+        blocks = tuple(error_blocks(plan.samples, sampler))
+        matrix, errors = np.empty((2, plan.columns, plan.columns), plan.dtype)
+        for k in range(plan.columns):
+            counted = zip((count for _, count in blocks), totals(blocks)[k], strict=True)
+            further = (lambda windows, k=k: totals(tuple(windows))[k]) if sampler == SOBOL else None
+            result = self.interface.summarise(plan, self.arrays, counted, {}, further)
+            for whole, parts in ((matrix, result.grad), (errors, result.stderr)):
+                whole[k] = np.concatenate([parts[name].ravel() for name in plan.places])
+        return matrix, errors
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
+
+
+def needs_mesh(inputs: Mapping[str, Any]) -> bool:
+    """Whether a call asks for more than one duration in even, whole steps."""
+    duration, substeps = inputs.get("duration"), inputs.get("substeps")
+    is_divided = substeps is not None and not (type(substeps) is int and substeps == 1)
+    has_axis = hasattr(duration, "__len__") and not isinstance(duration, str) and getattr(duration, "ndim", 1) > 0
+    return bool(is_divided or has_axis or inputs.get("times") is not None)
+
+
+def only_even_steps(model: Description) -> TypeError:
+    return TypeError(
+        f"here {model.name} takes only one duration in even steps: for times=, substeps= or several durations, "
+        f'declare it with class {model.name}(sg.Model, times="any")'
+    )
+
+
+def even_duration(model: Description, inputs: dict[str, Any]) -> float:
+    """Takes the options of time out of the `inputs` of a call that needs no mesh."""
+    if "times" in inputs or "substeps" in inputs or "tolerance" in inputs or type(inputs.get("duration")) is not float:
+        if needs_mesh(inputs):
+            raise only_even_steps(model)
+        fineness(model, inputs)
+        inputs.pop("times", None)
+    return as_duration(inputs.pop("duration", None))
+
+
+def fineness(model: Description, inputs: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Takes out of `inputs` what says how finely the steps are cut."""
+    substeps, tolerance = inputs.pop("substeps", None), inputs.pop("tolerance", None)
+    if tolerance is not None:
+        raise TypeError(
+            f"{model.name} takes fixed steps, so it has no tolerance: give substeps=, or for an ODE declare the model "
+            'with scheme="dopri5"'
+        )
+    count = 1 if substeps is None else as_count("substeps", substeps, 1)
+    if count > 1 and "time" in model.stacked_clocks:
+        raise ValueError(f"{model.name} has a stack over time, which has no room for substeps: give more steps instead")
+    return {"step:substeps": np.array(count)}
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4508,6 +6253,17 @@ def moved_inside(start: np.ndarray, reach: float, lower: np.ndarray, upper: np.n
 class Interface(Caller):
     #: Gives the interface of the model's complete module. `sg.compile` sets it.
     complete: Callable[[], Any] | None = None
+
+    #: Gives the module of the same model for any times, if this one takes only even steps. `sg.compile` sets it.
+    for_any_times: Callable[[], Any] | None = None
+
+    def for_times(self, inputs: Mapping[str, Any]) -> Any:
+        """The interface that takes this call's times."""
+        if not needs_mesh(inputs):
+            return self
+        if self.for_any_times is None:
+            raise only_even_steps(self.model)
+        return self.for_any_times().INTERFACE
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -4550,7 +6306,8 @@ class Interface(Caller):
         option = inputs.pop
         lengths, state = option("lengths", None), option("state", None)
         steps, threads = option("steps", None), option("threads", None)
-        duration = as_duration(option("duration", None))
+        duration = None
+        duration = even_duration(self.model, inputs)
         arrays = self.gather(params, inputs, lengths, state, noise, steps)
         plan = self.plan(entry_point, arrays, wrt, steps, samples, threads)
         if plan.is_large:
@@ -4705,9 +6462,9 @@ class Interface(Caller):
             self, forward, arrays, self.fitting_cotangents(forward, arrays, shapes, cotangents), directions
         )
 
-    def completed(self) -> Any:
+    def completed(self, for_hessian: bool = False) -> Any:
         """The interface that has all the entry points. `sg.compile` derives the rarer ones on their first use."""
-        if self.model.is_complete:
+        if self.model.is_complete or (not for_hessian):
             return self
         if self.complete is None:
             raise TypeError(
@@ -4731,13 +6488,20 @@ class Interface(Caller):
         plan, arrays = self.prepare("forward", params, inputs, wrt)
         return as_typed(jacobian_by_name(self, plan, arrays, of), typed_names(plan, arrays))
 
-    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> np.ndarray:
-        return hessian_matrix(self, *self.prepare("curvature", params, inputs, self.declared_order("hessian", wrt)))
+    def hessian(self, params: Any, inputs: dict[str, Any], wrt: Any = None, stderr: bool = False) -> Any:
+        wrt = self.declared_order("hessian", wrt)
+        return sampled_hessian(self, *self.prepare("gradient", params, inputs, wrt), stderr)
 
-    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any) -> dict[str, np.ndarray]:
-        plan, arrays = self.prepare("curvature", params, inputs, self.declared_order("hvp", wrt))
-        bends = curvatures_by_name(*hessian_times(self, plan, arrays, vector_as_directions(plan, arrays, vector)))
-        return as_typed(bends, typed_names(plan, arrays))
+    def hvp(self, params: Any, vector: Any, inputs: dict[str, Any], wrt: Any, stderr: bool = False) -> Any:
+        entry_point = "gradient"
+        plan, arrays = self.prepare(entry_point, params, inputs, self.declared_order("hvp", wrt))
+        directions, names = vector_as_directions(plan, arrays, vector), typed_names(plan, arrays)
+        bends, errors = sampled_hessian_times(self, plan, arrays | directions, stderr)
+        return (as_typed(bends, names), as_typed(errors, names)) if stderr else as_typed(bends, names)
+
+    def no_errors(self, arrays: dict[str, np.ndarray], like: np.ndarray) -> np.ndarray:
+        """The standard errors of what is not sampled."""
+        return np.zeros_like(like)
 
     def objective(self, params: Any, inputs: dict[str, Any], wrt: Any = None) -> Objective:
         wrt = self.declared_order("objective", wrt)
@@ -4783,15 +6547,13 @@ class Objective:
 
     def hessian(self, x: Any) -> np.ndarray:
         """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
-        require_entry_point(self.interface.model, "curvature", "hessian")
-        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
-            float, copy=False
-        )
+        return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
 
     def hvp(self, x: Any, vector: Any) -> np.ndarray:
         """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
         directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
-        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+        bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
+        return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
 
     def output(self, x: Any, name: str) -> np.ndarray:
         """One of the outputs."""
@@ -4826,9 +6588,12 @@ class Objective:
 # ----------------------------------------------------------------------------------------------------------------------
 # Calls of a model with draws: the average over samples, and its standard error.
 
-ERROR_BLOCKS = 64
 #: The float64 copies of what is averaged that the running mean and scatter hold at once.
 ERROR_COPIES = 7
+#: A baseline is the mean of a few independent samples: this share of the call's, within these bounds.
+PILOT_SHARE, FEWEST_PILOT_SAMPLES, MOST_PILOT_SAMPLES = 8, 2, 4096
+#: Times its first sample, this turns a seed into that of a block of Sobol's points.
+BLOCK_SEED_STRIDE = 0x2545F4914F6CDD1D
 #: A gradient works out a larger state only when that is read, unless the copy of its arguments would be larger still.
 MODEST_STATE_BYTES = 2**20
 PLACE_OF_SEED = Window._fields.index("seed")
@@ -4897,27 +6662,34 @@ class SampledInterface(SeededInterface):
             "per_example" if per_example and self.parameters else "gradient", params, inputs, wrt
         )
         is_late = plan.state_bytes > MODEST_STATE_BYTES and plan.state_bytes > sum(x.nbytes for x in arrays.values())
-        result, spellings = self.estimate(plan if is_late else plan.with_state(), arrays, stderr), {}
+        estimate, spellings = functools.partial(self.estimate, plan if is_late else plan.with_state()), {}
+        result = estimate(arrays, stderr)
         if type(arrays) is not dict or plan.spellings:
             result = respelled(result, spellings := typed_names(plan, arrays))
         if is_late:
             kept = {key: array.copy() for key, array in arrays.items()}
-            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings))
+            return ResultWithLateState(result, functools.partial(self._late_state, plan, kept, spellings, stderr))
         return result
 
-    def _late_state(self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str]) -> dict[str, Any]:
-        return as_typed(self.estimate(plan.with_state(), arrays, stderr=False).state, spellings)
+    def _late_state(
+        self, plan: Plan, arrays: dict[str, np.ndarray], spellings: dict[str, str], stderr: bool
+    ) -> dict[str, Any]:
+        # Sobol's points differ with `stderr`, and the state must be that of the same paths.
+        return as_typed(
+            self.estimate(plan.with_state(), arrays, stderr and sampler_of(arrays) == SOBOL).state, spellings
+        )
 
     def prepare(  # type: ignore[override]
         self, entry_point: str, params: Any, inputs: dict[str, Any], wrt: Any = None, keep: bool = False
     ) -> tuple[Plan, dict[str, np.ndarray]]:
         samples, seed, noise = inputs.pop("samples", None), inputs.pop("seed", None), inputs.pop("noise", None)
-        if entry_point == "curvature":
-            raise TypeError(f"{self.model.name} is sampled, so it has no hessian")
+        sampler = inputs.pop("sampler") if "sampler" in inputs and takes_sampler(self.model) else None
         plan, arrays = Interface.prepare(self, entry_point, params, inputs, wrt, keep, noise, samples)
         for key in plan.given:
             noise_field = self.model.fields[key]
         self.settle_seed(plan, arrays, seed)
+        if sampler is not None:
+            settle_sampler(plan, arrays, sampler)
         return plan, arrays
 
     def run(self, plan: Plan, arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -4950,6 +6722,25 @@ class SampledInterface(SeededInterface):
             plan, arrays | {"call:window": window, "weight:penalty": np.array(count * weight, self.dtype)}
         )
 
+    def run_block(
+        self, plan: Plan, arrays: dict[str, np.ndarray], first: int, count: int
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The same for one of the `error_blocks`. Sobol's are independent only if each is scrambled afresh."""
+        if sampler_of(arrays) == SOBOL:
+            window = arrays["call:window"].copy()
+            window[PLACE_OF_SEED] ^= first * BLOCK_SEED_STRIDE % 2**63
+            arrays = arrays | {"call:window": window}
+        return self.run_window(plan, arrays, first, count)
+
+    def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """`arrays`, and the steps of any differences."""
+        return (
+            arrays
+        )
+
+    def pilot_samples(self, plan: Plan) -> int:
+        return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
+
     def with_baselines(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and what the score estimator subtracts. It comes from other draws, so it adds no bias."""
         return arrays
@@ -4963,9 +6754,9 @@ class SampledInterface(SeededInterface):
         values: dict[str, np.ndarray] = {}
 
         def blocks() -> Iterator[tuple[int, np.ndarray]]:
-            for first, count in error_blocks(plan.samples):
+            for first, count in error_blocks(plan.samples, sampler_of(arrays)):
                 try:
-                    sums, results = self.run_window(plan, arrays, first, count)
+                    sums, results = self.run_block(plan, arrays, first, count)
                 except ValueError as fault:
                     raise self._fault_of_all_samples(plan, arrays) or fault from None
                 for key in results.keys() - set(plan.added):
@@ -4974,7 +6765,15 @@ class SampledInterface(SeededInterface):
                     values.setdefault(key, results[key])[place] = results[key][place]
                 yield count, flattened(plan, sums, results)
 
-        return self.summarise(plan, arrays, blocks(), values)
+        totals_of = functools.partial(self.totals_of, plan, arrays)
+        return self.summarise(plan, arrays, blocks(), values, totals_of if sampler_of(arrays) == SOBOL else None)
+
+    def totals_of(self, plan: Plan, arrays: dict[str, np.ndarray], blocks: Iterable[tuple[int, int]]) -> Iterator[Any]:
+        """Those of each block, flattened."""
+        try:
+            yield from (flattened(plan, *self.run_block(plan, arrays, *block)) for block in blocks)
+        except ValueError as fault:
+            raise self._fault_of_all_samples(plan, arrays) or fault from None
 
     def _fault_of_all_samples(self, plan: Plan, arrays: dict[str, np.ndarray]) -> ValueError | None:
         """A failed check counts paths, and one block has only some of them."""
@@ -4990,28 +6789,25 @@ class SampledInterface(SeededInterface):
         arrays: dict[str, np.ndarray],
         blocks: Iterable[tuple[int, np.ndarray]],
         values: dict[str, Any],
+        totals_of: Callable[[list[tuple[int, int]]], Iterable[np.ndarray]] | None = None,
     ) -> Result:
-        """The mean and its standard error, from each block's number of samples and flattened totals."""
+        """The mean and its standard error, from each block's number of samples and flattened totals.
+
+        For Sobol's points, `totals_of` runs further blocks.
+        """
         seen, number, mean, scatter = 0, 0, np.zeros(()), np.zeros(())
         with np.errstate(invalid="ignore"):
             for count, totals in blocks:
                 seen, number, gap = seen + count, number + 1, totals / count - mean
                 mean = mean + gap * (count / seen)
                 scatter = scatter + count * gap * (totals / count - mean)
-            errors = unflattened(plan, np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen)))
+            spread = np.sqrt(np.maximum(scatter, 0) / ((number - 1) * seen))
+            errors = unflattened(plan, with_ties_broken(plan, mean, spread, totals_of) if totals_of else spread)
         sums, results = unflattened(plan, mean)
         result = self.unpack(plan, arrays, sums, values | results)
         result.stderr = {"loss": errors[0].item(0)} if plan.has_loss else {}
         result.stderr |= {} if result.grad is None else self.gradients(plan, *errors)
         return result
-
-
-def error_blocks(samples: int) -> list[tuple[int, int]]:
-    """The first sample and the number of samples of each block that a standard error is taken from."""
-    if samples < 2:
-        raise ValueError(f"stderr needs at least 2 samples, and got {samples}")
-    blocks = min(samples, ERROR_BLOCKS)
-    return [(a, b - a) for a, b in itertools.pairwise(samples * k // blocks for k in range(blocks + 1))]
 
 
 def flattened(plan: Plan, sums: np.ndarray, results: dict[str, np.ndarray]) -> np.ndarray:
@@ -5069,10 +6865,27 @@ def showing_progress(activity: str) -> Iterator[None]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Numbers for each width of float, constant term first. Written by tools/fit_polynomials.py.
 
+# 2**1200 * 2 / π
+TWO_OVER_PI_BITS = int(
+    "a2f9836e4e441529fc2757d1f534ddc0db6295993c439041fe5163abdebbc561b7246e3a424dd2e006492eea09d1921cfe1d"
+    "eb1cb129a73ee88235f52ebb4484e99c7026b45f7e413991d639835339f49c845f8bbdf9283b1ff897ffde05980fef2f118b"
+    "5a0a6d1f6d367ecf27cb09b74f463f669e5fea2d7527bac7ebe5f17b3d0739f78a5292ea6bfb5fb11f8d5d0856033046fc7b",
+    16,
+)
 # log(2), as a sum
 LOG_2_PIECES = {
     32: (0.69314575, 1.4286068e-06),
     64: (0.6931471805601177, -1.7239444525614835e-13),
+}  # fmt: skip
+# π / 2, as a sum
+HALF_PI_PIECES = {
+    32: (1.5707964, -4.371139e-08, -1.7151245e-15),
+    64: (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33),
+}  # fmt: skip
+# π / 2, as a sum
+HALF_PI_SHORT_PIECES = {
+    32: (1.5708008, -4.4535846e-06, -8.706138e-10, 6.223372e-14),
+    64: (1.5707963407039642, -1.3909067675399456e-08, 6.12323399538461e-17, 3.5215598651832e-27),
 }  # fmt: skip
 # exp(r) = 1 + r + r² P(r)
 EXP_TERMS = {
@@ -5092,6 +6905,46 @@ LOG_TERMS = {
     32: (0.6666695, 0.39957827, 0.30360562),
     64: (0.6666666666667271, 0.3999999999616169, 0.28571429395286124, 0.22222138501970384, 0.1818635604984442,
          0.15250188999860065, 0.1536818763337374),
+}  # fmt: skip
+# sin(r) = r + r³ P(r²)
+SIN_TERMS = {
+    32: (-0.16666654, 0.00833209, -0.0001950524),
+    64: (-0.16666666666666624, 0.008333333333320222, -0.0001984126982800258, 2.755731305086133e-06,
+         -2.5050655804570437e-08, 1.589077102719291e-10),
+}  # fmt: skip
+# cos(r) = 1 + r² P(r²)
+COS_TERMS = {
+    32: (-0.5, 0.04166662, -0.0013886602, 2.4375144e-05),
+    64: (-0.5, 0.04166666666666644, -0.001388888888885887, 2.480158728238453e-05, -2.755731265361138e-07,
+         2.087552115271719e-09, -1.1350181068829687e-11),
+}  # fmt: skip
+# r cot(r) = 1 + r² P(r²)
+COT_TERMS = {
+    32: (-0.33333305, -0.022226721, -0.0020956055, -0.00024889232),
+    64: (-0.33333333333333487, -0.022222222222127944, -0.0021164021184219193, -0.00021164019045102786,
+         -2.1377924648184766e-05, -2.163956932403156e-06, -2.2023591410114782e-07, -2.0946048280988162e-08,
+         -3.133649734981146e-09),
+}  # fmt: skip
+# erfinv(x) = x (√π / 2 + w P(w - 25/8)), where w = -log(1 - x²)
+ERFINV_TERMS = {
+    32: (0.24557684, -0.0017339755, -0.0013759232, 0.00020327556, -5.2707637e-06, -2.7586757e-06, 4.3688723e-07,
+         -3.380448e-09, -6.607956e-09, 6.301321e-10),
+    64: (0.24557684391371032, -0.0017339716761990568, -0.0013759037424731864, 0.00020326438666216925,
+         -5.289657164118003e-06, -2.749717194178183e-06, 4.42959363093465e-07, -6.2337740300373414e-09,
+         -7.30771477680488e-09, 1.0224168563548245e-09, 9.216482419146927e-12, -2.0274822040052896e-11,
+         2.3353199126752695e-12, 9.440631483365459e-14, -5.618516231434223e-14, 5.1833944487708056e-15,
+         4.51710638457732e-16, -1.583679354139618e-16, 9.057758990704482e-18, 2.152357482908234e-18,
+         -3.2220342625774898e-19, -1.1637797822979095e-20, 3.394560090481063e-21),
+}  # fmt: skip
+# erfinv(x) = x √w (1 + P(4 / √w - 1)), where w = -log(1 - x²)
+ERFINV_TAIL_TERMS = {
+    32: (-0.04005406, -0.04954528, 0.0049749864, 0.009621515, -0.0062897294, 0.014989586, 0.0042130095, -0.009176342),
+    64: (-0.04005405064711163, -0.0495473038925343, 0.005039389068430029, 0.008864479813496667, -0.002227225891722167,
+         0.005222235637121492, 0.008988255708097175, 0.009068299912985203, -0.012572890200734193, -0.0381764000638732,
+         0.004741435695402183, 0.10539537537825706, 0.008434216742683954, -0.2746743814942896, 0.03222437713553083,
+         0.6787223266928323, -0.4102189082795621, -1.3568922147531375, 1.859547065111151, 1.408116467985368,
+         -4.6652857570855595, 1.7015464006234686, 4.90954598038628, -6.26272081179634, 1.847719795397095,
+         1.06366580000828, -0.6178139007218089),
 }  # fmt: skip
 # sin(π t) = t P(t²)
 HALF_TURN_SIN_TERMS = {
@@ -5166,6 +7019,7 @@ class Target(NamedTuple):
     has_fma: bool
     has_avx512: bool
     is_x86: bool = True
+    has_bfloat16: bool = False
 
     @classmethod
     def of(cls, triple: str, cpu: str, listed: str) -> Target:
@@ -5173,7 +7027,7 @@ class Target(NamedTuple):
         if triple.startswith(("aarch64", "arm64")):
             return cls(128, 32, has_fma=True, has_avx512=False, is_x86=False)
         if "+avx512f" in features:
-            return cls(512, 32, has_fma=True, has_avx512=True)
+            return cls(512, 32, has_fma=True, has_avx512=True, has_bfloat16="+avx512bf16" in features)
         # With no features listed, the name of the processor alone tells LLVM what it has.
         if "+avx2" in features or (not listed and cpu.startswith(("haswell", "broadwell", "skylake", "znver"))):
             return cls(256, 16, has_fma="+fma" in features or not listed, has_avx512=False)
@@ -5701,6 +7555,10 @@ def lanewise(name: str, *operands: Any) -> Value:
     return Value(call_llvm(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values, is_pure=True))
 
 
+def any_lane(condition: Value) -> Value:
+    return condition if condition.lanes == 1 else condition.viewed_as(ir.IntType(condition.lanes)) != 0
+
+
 class Variable:
     """A value that changes as the kernel runs: read and assign `.value`. LLVM keeps it in a register."""
 
@@ -5842,6 +7700,10 @@ def as_index(index: Any) -> Value:
     return index.indices() if isinstance(index, Ramp) else staged(index, INT64)
 
 
+def counts(*numbers: Any) -> list[Value]:
+    return [staged(number, INT64) for number in numbers]
+
+
 def register_lanes(element: ir.Type) -> int:
     return target().vector_bits // bit_width(element)
 
@@ -5963,7 +7825,7 @@ def interleaved(rows: list[Value]) -> list[Value]:
 # ----------------------------------------------------------------------------------------------------------------------
 # Makes staged code a built-in function of Python's, which reads its arguments straight from NumPy's arrays.
 
-ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "uint8": ir.IntType(8)}
+ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int32": INT32, "uint8": ir.IntType(8)}
 #: A function of the kind METH_FASTCALL takes itself, an array of objects and their number, and gives an object.
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
@@ -6348,6 +8210,10 @@ def sqrt(x: Value) -> Value:
     return lanewise("sqrt", x)
 
 
+def absolute(x: Value) -> Value:
+    return lanewise("fabs", x) if x.is_float else where(x < 0, -x, x)
+
+
 def isnan(x: Value) -> Value:
     return x != x
 
@@ -6516,6 +8382,148 @@ def standard_normals(row: Value, block: Value, stream: int, seed: Value, element
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Noise from a binary fraction of 32 digits, by functions that keep its order. The last digit is taken for 1.
+
+#: For each width of float, the binades that two registers hold a term for, and the degree of their polynomials.
+BINADES, BINADE_DEGREES = {32: range(32), 64: range(15, 31)}, {32: 7, 64: 9}
+
+
+def normal_quantile(digits: Value, element: ir.Type) -> Value:
+    """It reaches 6.2 standard deviations, and in float64 is right to 3e-9, which is about the points' own spacing."""
+    # The distance to the nearer end, which is negative in the upper half.
+    gap = (digits | 1).to(element)
+    if gap.lanes == 1 or not suits_avx512(gap):
+        return quantile_by_erfinv(gap)
+    normal = Variable(quantile_by_binade(gap))
+    if element != FLOAT32:
+        lowest = 2 ** BINADES[64].start
+        with when(any_lane((digits + lowest) & -2 * lowest == 0), likely=False):
+            far = routine(quantile_by_erfinv, "noinline")(gap)
+            normal.value = where(absolute(gap) < lowest, far, normal.value)
+    return normal.value
+
+
+@functools.cache
+def binade_terms(bits: int) -> list[list[float]]:
+    """For each power of the significand less 3/2, its factor in each binade, by the last bits of the exponent."""
+    terms, quantile = np.zeros((len(BINADES[bits]), BINADE_DEGREES[bits] + 1)), np.vectorize(NormalDist().inv_cdf)
+    # The middle itself, to which float32 can round, stays 0.
+    for binade in set(BINADES[bits]) - {31}:
+        nodes = np.polynomial.chebyshev.chebpts1(terms.shape[1]) / 2
+        values = quantile((nodes + 1.5) * 2.0 ** (binade - 32))
+        terms[(binade + EXPONENT_BIAS[bits]) % len(terms)] = np.linalg.solve(np.vander(nodes, increasing=True), values)
+    return terms.T.tolist()
+
+
+def quantile_by_binade(gap: Value) -> Value:
+    """A polynomial for each binade of the gap, whose terms lie in registers, needs no logarithm."""
+    bits, one = float_bits(gap), float_bits(staged(1, gap.element))
+    significand = (bits & (1 << FRACTION_BITS[gap.bits]) - 1 | one).viewed_as(gap.element)
+    terms = [avx512_lookup(own, bits >> FRACTION_BITS[gap.bits], gap.element) for own in binade_terms(gap.bits)]
+    return flip_sign(horner_at(significand - 1.5, terms), bits)
+
+
+def quantile_by_erfinv(gap: Value) -> Value:
+    rest = absolute(gap) * 2.0**-31
+    return root_2_erfinv(flip_sign(rest - 1, float_bits(gap)), rest * (2 - rest))
+
+
+@routine
+def root_2_erfinv(x: Value, rest: Value) -> Value:
+    """`rest` is 1 - x², and is not 0."""
+    m, k = normal_log_parts(rest)
+    s = (m - 1) / (m + 1)
+    w = multiply_add(s, horner_at(s * s, [-2, *(-term for term in LOG_TERMS[x.bits])]), k * math.log(2))
+    central = polynomial_at(w - 3.125, [math.sqrt(2) * term for term in ERFINV_TERMS[x.bits]])
+    ratio, is_in_tail = Variable(multiply_add(w, central, math.sqrt(math.pi / 2))), w > 6.25
+    with when(any_lane(is_in_tail), likely=False):
+        # The terms of float32 end where its 1 - x does.
+        root = sqrt(2 * w)
+        tail = multiply_add(root, horner_at(math.sqrt(32) / root - 1, ERFINV_TAIL_TERMS[64]), root)
+        ratio.value = where(is_in_tail, tail, ratio.value)
+    return x * ratio.value
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The circular functions and their inverses, on lanes: within 4 ulp for every argument.
+
+
+def quarter_turns(x: Value) -> tuple[Value, Value]:
+    """r in [-π/4, π/4] and an integer that ends with the bits of n, where x = r + n π / 2 is of moderate size."""
+    n, turns = nearest_multiple(x, math.pi / 2)
+    for piece in (HALF_PI_PIECES if target().has_fma else HALF_PI_SHORT_PIECES)[x.bits]:
+        x = multiply_add(n, -piece, x)
+    return x, turns
+
+
+def far_quarter_turns(x: Value) -> tuple[Value, Value]:
+    """The same for one large float64, in long integers. The C library's reduction can be 8 ulp out."""
+    bits, wide = float_bits(x), ir.IntType(192)
+    significand, exponent = (bits & 2**52 - 1) | 2**52, (bits >> 52 & 2047) - 1075
+    # The product is x 2 / π modulo 4, with 190 bits of fraction: earlier bits of 2 / π add only whole turns.
+    start = 1200 - 190 - exponent
+    table = staged([TWO_OVER_PI_BITS >> 64 * i & 2**64 - 1 for i in range(32)], INT64)
+    # Picking four words first compiles much faster than one shift of the whole number.
+    words = sum((table.lane((start >> 6) + i).to(ir.IntType(256)) & 2**64 - 1) << 64 * i for i in range(4))
+    window = (words >> (start & 63).to(ir.IntType(256))).to(wide)
+    product = window * where(x < 0, -significand, significand).to(wide)
+    half_pi = 2**1263 // TWO_OVER_PI_BITS  # With 63 bits of fraction.
+    angle = (product << 2 >> 64) * half_pi
+    top, middle, last = ((angle >> shift).to(INT64) for shift in (139, 86, 33))
+    middle, last = ((piece & 2**53 - 1).to(FLOAT64) for piece in (middle, last))
+    r = ((top.to(FLOAT64) * 2.0**53 + middle) * 2.0**53 + last) * 2.0 ** (33 - 128 - 63)
+    return r, ((product + 2**189) >> 190).to(INT64)
+
+
+def circular_from_turns(name: str, r: Value, turns: Value) -> Value:
+    """sin, cos or tan of r + turns π / 2. Only the last choice differs for sin and cos, so the second one is cheap."""
+    square = r * r
+    turns += int(name == "cos")
+    is_even = turns & 1 == 0
+    if name == "tan":
+        r_cot_r = multiply_add(square, polynomial_at(square, COT_TERMS[r.bits]), 1)
+        return where(is_even, r, r_cot_r) / where(is_even, r_cot_r, -r)
+    sine = multiply_add(r * square, polynomial_at(square, SIN_TERMS[r.bits]), r)
+    cosine = multiply_add(square, polynomial_at(square, COS_TERMS[r.bits]), 1)
+    return flip_sign(where(is_even, sine, cosine), turns << r.bits - 2)
+
+
+@functools.partial(routine, inlining="noinline")
+def circular_of_far_angle(x: Value, *, name: str) -> Value:
+    # x * 0 makes the result NaN for inf.
+    return circular_from_turns(name, *far_quarter_turns(x)) + x * 0
+
+
+def quick_reach(x: Value) -> float:
+    return ({32: 2.0**17, 64: 2.0**36} if target().has_fma else {32: 2.0**12, 64: 2.0**20})[x.bits]
+
+
+@functools.partial(routine, inlining="noinline")
+def with_far_angles(near: Value, x: Value, *, name: str) -> Value:
+    result = Variable(near)
+    for lane in loop(0, x.lanes):
+        angle = x.lane(lane).to(FLOAT64)
+        with when(absolute(angle) > quick_reach(x)):
+            far = circular_of_far_angle(angle, name=name).to(x.element)
+            result.value = where(staged(list(range(x.lanes)), INT64) == lane, far, result.value)
+    return result.value
+
+
+def circular(name: str, x: Value) -> Value:
+    near = circular_from_turns(name, *quarter_turns(x))
+    # The reduction loses the sign of 0.
+    result = Variable(near if name == "cos" else where(x == 0, x, near))
+    with when(any_lane(absolute(x) > quick_reach(x)), likely=False):
+        result.value = with_far_angles(result.value, x, name=name)
+    return result.value
+
+
+@routine
+def sin(x: Value) -> Value:
+    return circular("sin", x)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Where a kernel is: a point is one row at one step, or a vector of such.
 
 # How long a buffer keeps a value: for the call; for one point; for each row in flight; for each point of a block of
@@ -6543,6 +8551,10 @@ class Point(NamedTuple):
     #: The last step of its block.
     last_step: Any = 0
     steps_on: Mapping[str, Any] = {}
+    #: If its lanes are successive examples, the first of them.
+    first_example: Any = None
+    #: The same place in the next group is so many examples away.
+    group_rows: Any = None
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -6555,11 +8567,56 @@ def present_lanes(*indices: Any) -> Value | None:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# How the tiles hold the terms of a product: as they are, or in the pairs of `bfloat16.py`.
+
+
+class Terms:
+    """Each term of a sum is a number. Below, `k` counts numbers, and `terms` is the length of the sum."""
+
+    in_number = 1
+
+    def __str__(self) -> str:
+        """It goes into the names of routines."""
+        return type(self).__name__
+
+    def numbers(self, terms: Any) -> Any:
+        return parts_of(terms, self.in_number)
+
+    def along(self, matrix: Value, start: Any, k: Any, terms: Any, present: Value | None = None) -> Value:
+        """A vector of the sum whose terms lie in a run from `start`. It is 0 past their end, or if not `present`."""
+        lanes = register_lanes(matrix.element.pointee)
+        mask = lanes_below(terms - k, lanes)
+        return load(matrix, Ramp(start + k, lanes), mask if present is None else present & mask)
+
+    def across(self, read: Callable[[Any], Value], k: Any, terms: Any) -> Value:
+        """One number of the sum in each lane. `read` gives one term of them all."""
+        return read(k)
+
+    def reserve(self, kernel: Any) -> None:
+        """The memory for `rows` and `columns`."""
+
+    def rows(self, a: Value, a_row: Value, rows: Value, terms: Value) -> tuple[Value, Value]:
+        """The left factor of A B as the tiles read it, and its stride."""
+        return a, a_row
+
+    def columns(self, sides: list[tuple[Any, ...]], terms: Any) -> list[Value]:
+        """The same for both factors of Aᵀ B, each given with its stride and its number of columns."""
+        return [x for a, a_row, _ in sides for x in (a, a_row)]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The register-tiled matrix product.
+
+TILE_ROWS = 6
+outlined = functools.partial(routine, inlining="noinline")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # What a kernel's equations index: its own buffers and sums, and the caller's arrays.
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD = 48
+VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -6586,6 +8643,8 @@ class Buffer:
     dense_to = 0
     #: With several clocks, the one whose steps it holds. A state lies in that clock's order of the rows.
     clock = ""
+    #: Whether no room is left between its blocks.
+    is_dense = False
     #: Whether it lies on the tape between the phases of a pullback, and not in the workspace.
     is_kept = False
 
@@ -6610,7 +8669,10 @@ class Buffer:
         offset = self.offset(point, entry)
         if self.lifetime == ROW and point.running is not None:
             number = where(point.running, number, self[key])
-        store(self.pointer, offset, number, present_lanes(*entry) if self.joined or is_scattered(offset) else None)
+        mask = present_lanes(*entry) if self.joined or is_scattered(offset) else None
+        # The next block's points follow this one's on the tape.
+        has_neighbour = self.lifetime == TAPE and self.is_dense and point.lanes > 1
+        store(self.pointer, offset, number, point.mask if has_neighbour else mask)
 
     def add(self, number: Any, *key: Any) -> None:
         self[key] += staged(number, self.element).to(self.element)
@@ -6676,7 +8738,11 @@ class Accumulator:
                 store(buffer.pointer, run, self.neutral)
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
-        if not self.kernel.replaying:
+        if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
+            terms = staged(number, self.kernel.real_type, point.lanes)
+            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
+            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+        elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
             self.short[point, *entry] = after if point.mask is None else where(point.mask, after, before)
@@ -6702,11 +8768,13 @@ class Argument:
 
     #: Whether several rows meet in it.
     is_pooled: Value
+    #: Whether all rows have the same place in it, as the samples of one example may.
+    is_alike = False
     #: For the sum of a table, the place among the sums of a mark for each row that is written, or 0 to write all.
     marks: Value
 
     def __init__(self, kernel: Any, pointer: Value, shape: tuple[Any, ...], axes: tuple[Any, Any, Any]) -> None:
-        self.kernel, self.pointer, self.axes = kernel, pointer, axes
+        self.kernel, self.pointer, self.shape, self.axes = kernel, pointer, shape, axes
         self.strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
     def offset(self, point: Point, entry: tuple[Any, ...]) -> Any:
@@ -6718,14 +8786,24 @@ class Argument:
         return self.offset(point, entry), present_lanes(point, *entry)
 
     def __getitem__(self, key: Any) -> Value:
-        offset, mask = self.place(key)
-        ahead, by_step = point_and_entry(key)[0].ahead, self.axes[2]
+        point, by_step = point_and_entry(key)[0], self.axes[2]
+        if point.first_example is not None and isinstance(self.axes[0], Value) and not (self.shape or by_step):
+            return self._of_neighbours(point)
+        (offset, mask), ahead = self.place(key), point.ahead
         # Work between the rows of a large input hides their order from the processor's own prefetcher.
         if isinstance(offset, Ramp) and ahead is not None and not (isinstance(by_step, int) and by_step == 0):
             prefetch(self.pointer, offset.start + ahead * by_step, level=2)
+        elif isinstance(offset, Ramp) and point.group_rows is not None and isinstance(self.axes[0], Value):
+            prefetch(self.pointer, offset.start + point.group_rows * self.axes[0], level=2)
         elif isinstance(offset, Ramp) and isinstance(self.axes[0], Value):
             prefetch(self.pointer, offset.start + VECTORS_AHEAD * offset.lanes)
         return load(self.pointer, offset, mask, unchanging=True)
+
+    def _of_neighbours(self, point: Point) -> Value:
+        """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
+        is_own = self.axes[0] != 0
+        run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
+        return where(is_own, run, load(self.pointer, 0))
 
     def __setitem__(self, key: Any, number: Any) -> None:
         if not self.kernel.replaying:
@@ -6737,17 +8815,25 @@ class Argument:
         if self.kernel.replaying:
             return
         offset, mask = self.place((point, *entry))
-        number = staged(number, self.kernel.real_type).to(self.pointer.element.pointee)
+        number = staged(number, self.kernel.real_type)
+        if self.is_alike and self.kernel.lanes_are_points and self.kernel.across_rows:
+            return self._add_lanes(offset, mask, staged(number, number.element, point.lanes))
         if not (isinstance(offset, Value) and offset.lanes > 1):
-            return self.contribute_run(offset, mask, number)
+            return self.contribute_run(offset, mask, number.to(self.pointer.element.pointee))
         with when(~self.is_pooled):
             store(self.pointer, offset, number, mask)
         with when(self.is_pooled):
             terms, present = staged(number, number.element, offset.lanes), staged(mask, BOOL)
-            for lane in counted(0, offset.lanes, unrolled=0):
-                with when(present.lane(lane)):
-                    at = as_index(offset).lane(lane)
-                    store(self.pointer, at, load(self.pointer, at) + terms.lane(lane))
+            # An example's samples lie side by side, so most vectors have one place, and few more than two.
+            left = Variable(staged(present, BOOL, offset.lanes))
+            for _ in repeat(lambda: any_lane(left.value)):
+                at = fold_lanes(where(left.value, offset, -1), more)
+                self._add_lanes(at, is_there := left.value & (offset == at), terms)
+                left.value &= ~is_there
+
+    def _add_lanes(self, offset: Any, mask: Value | None, terms: Value) -> None:
+        total = fold_lanes(terms if mask is None else where(mask, terms, 0.0), operator.add)
+        store(self.pointer, offset, load(self.pointer, offset) + total.to(self.pointer.element.pointee))
 
     def contribute_run(self, offset: Any, mask: Value | None, number: Value) -> None:
         total = Variable(staged(number, number.element, getattr(offset, "lanes", 1)).to(self.pointer.element.pointee))
@@ -6842,12 +8928,6 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# The register-tiled matrix product.
-
-TILE_ROWS = 6
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # What the equations of a kernel are staged against: its arguments, its memory, and the order of its sweeps.
 
 #: Stands for a result of another phase.
@@ -6903,6 +8983,8 @@ class Kernel:
         self.buffers: list[Buffer] = []
         self.accumulators: list[Any] = []
         self.checkpoints: dict[Buffer, Buffer] = {}
+        #: Whether each row is one example, in the caller's order.
+        self.has_plain_rows = not (variant.sampled or variant.ragged)
         self.replaying, self.phase = False, variant.phase
         #: The kept buffers of a group of rows, each with its place in that group's stretch of the tape.
         self.kept_for_group: dict[Buffer, Any] = {}
@@ -6919,10 +9001,11 @@ class Kernel:
             return ABSENT
         if per == PER_CALL:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
-        by_sample = self.array_setting(key, 1)
+        by_sample = self.array_setting(key, 1) if key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
         argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
+        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -7046,27 +9129,51 @@ class Kernel:
         records: bool = False,
         recalls: bool = False,
         clock: str = "",
+        affine: str = "",
     ) -> None:
-        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it."""
+        """Run `body` on each block of steps. It `records` values on the tape, or `recalls` them from it.
+
+        If a step is `affine` in the states, that says whether its matrix is constant or varying.
+        """
         own = self.clock(clock)
-        for turn in loop(0, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
+        how = {"backward": backward, "first_only": first_only, "records": records, "recalls": recalls}
+        self.run_sweep(group, own, body, states, affine, **how)
+        if records:
+            own.replays.append((body, states, backward))
+        self.after_sweep()
+
+    def run_sweep(
+        self, group: Any, clock: Clock, body: Callable[[Any], None], states: Sequence[Buffer], affine: str, **how: Any
+    ) -> None:
+        self.run_blocks(group, clock, body, states, **how)
+
+    def run_blocks(
+        self,
+        group: Any,
+        own: Clock,
+        body: Callable[[Any], None],
+        states: Sequence[Buffer],
+        backward: bool,
+        first_only: bool,
+        records: bool,
+        recalls: bool,
+        first_turn: Any = 0,
+    ) -> None:
+        for turn in loop(first_turn, own.blocks if not first_only else (own.blocks > 0).to(INT64)):
             self.stop_if_asked()
             number = own.blocks - 1 - turn if backward else turn
             block = group.block(own, number, backward)
             if self.variant.checkpointed:
-                self.replaying = True
+                was_replaying, self.replaying = self.replaying, True
                 for earlier, earlier_states, was_backward in own.replays if recalls else ():
                     self._move_states(earlier_states, number, saving=False)
                     self.before_block()
                     earlier(group.block(own, number, was_backward))
-                self.replaying = False
+                self.replaying = was_replaying
                 self._move_states(states if records else (), number, saving=True)
             self.before_block()
             body(block)
             self.after(block)
-        if records:
-            own.replays.append((body, states, backward))
-        self.after_sweep()
 
     def _move_states(self, states: Sequence[Buffer], block: Value, saving: bool) -> None:
         for state in states:
@@ -7177,7 +9284,7 @@ class LaneSpan:
 
 
 class LaneKernel(Kernel):
-    lanes_are_points, in_scalar_scan = True, False
+    lanes_are_points, in_scalar_scan, has_stretches, span_type = True, False, False, LaneSpan
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -7198,9 +9305,14 @@ class LaneKernel(Kernel):
 
     def plan_blocks(self) -> None:
         self.group_rows = self.lanes if self.across_rows else 1
-        self.block_steps = max(LANE_POINTS_IN_BLOCK // self.row_lanes, 16)
+        self.block_steps = max(
+            LANE_POINTS_IN_BLOCK // self.row_lanes, STEPS_OF_A_BRIDGE if self.variant.bridged else 16
+        )
         for clock in self.clocks.values():
-            clock.most_blocks = parts_of(clock.steps, self.block_steps)
+            clock.most_blocks = self.blocks_for(clock.steps)
+
+    def blocks_for(self, steps: Any) -> Any:
+        return parts_of(steps, self.block_steps)
 
     def pitch(self, buffer: Buffer) -> int:
         # The vector to spare keeps the entries of a point out of each other's sets in the cache.
@@ -7225,15 +9337,16 @@ class LaneKernel(Kernel):
             place, mask = Ramp(0, self.lanes), lanes_below(self.count - start, self.lanes)
             position = (place + position).indices()
         example, sample, steps = self.locate(position, mask)
-        return Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        origin = Point({POINT: place, ROW: place}, example, sample, lanes=self.row_lanes, mask=mask, steps_on=steps)
+        return origin._replace(first_example=self.first + start) if self.across_rows and self.has_plain_rows else origin
 
     def groups(self) -> Iterator[LaneSpan]:
         for start in loop(0, self.count, self.group_rows):
             self.start_group(start)
-            group = LaneSpan(self, self.origin_at(start))
+            group = self.span_type(self, self.origin_at(start))
             for name, steps in group.origin.steps_on.items():
                 group.longest[name] = self._longest(steps)
-                self.clocks[name].blocks = parts_of(group.longest[name], self.block_steps)
+                self.clocks[name].blocks = self.blocks_for(group.longest[name])
             for accumulator in self.accumulators_for(ROW):
                 accumulator.clear()
             yield group
@@ -7273,6 +9386,13 @@ def entries_of(kernel: Any, shape: tuple[Any, ...], is_along: bool = True) -> It
             yield from ((head, *rest) for rest in entries_of(kernel, shape[1:], is_along))
 
 
+def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
+    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
+    for index, length in zip(entry, shape, strict=True):
+        first = first * length + index
+    return first
+
+
 def squares_of(
     kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool
 ) -> Iterator[tuple[list[Any], list[Ramp]]]:
@@ -7292,18 +9412,57 @@ def squares_of(
         corner = buffer.offset(span.point_at(0), first_entry).start + first_lane * side
         for number in loop(0, span.steps * size, side):
             masks = [lanes_below(more(count - number, 0), side) for _, count in rows[: side if is_exact else 1]]
+            masks = [None] if kernel.has_stretches and not is_exact else masks
             runs = [(Ramp(start + number, side), mask) for (start, _), mask in zip(rows, itertools.cycle(masks))]
             flat = [number + k for k in range(side)]
             yield runs, [Ramp(corner + n % size * pitch + n // size * kernel.lanes, side) for n in flat]
 
 
 def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
-    if not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
-        for p in span.points():
-            for entry in entries_of(kernel, buffer.shape):
-                buffer[p, *entry] = series[p, *entry]
-        return
-    for runs, places in squares_of(kernel, span, buffer, series, kernel.variant.ragged):
+    if kernel.lanes_are_points and span.steps is None and span.origin.first_example is not None and buffer.shape:
+        fetch_rows(kernel, span.origin, buffer, series)
+    elif series.is_alike or not (kernel.lanes_are_points and kernel.across_rows and span.steps is not None):
+        fetch_points(kernel, span, buffer, series)
+    elif kernel.has_stretches:
+        # Only the block in which the series ends needs masks.
+        with when(is_last := span.ends_within()):
+            fetch_points(kernel, span, buffer, series)
+        with when(~is_last):
+            fetch_squares(kernel, span, buffer, series, is_exact=False)
+    else:
+        fetch_squares(kernel, span, buffer, series, kernel.variant.ragged)
+
+
+def fetch_points(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> None:
+    for p in span.points():
+        for entry in entries_of(kernel, buffer.shape):
+            buffer[p, *entry] = series[p, *entry]
+
+
+def fetch_rows(kernel: Any, origin: Point, buffer: Buffer, data: Argument) -> None:
+    """An array of each of some successive examples."""
+    rows = fewer(kernel.first + kernel.count - origin.first_example, kernel.lanes)
+    source = advanced(data.pointer, origin.first_example * data.axes[0]), data.axes[0]
+    rows_into_lanes(buffer.pointer, *source, *counts(rows, math.prod(buffer.shape)), lanes=kernel.lanes)
+
+
+@outlined
+def rows_into_lanes(columns: Value, matrix: Value, row: Value, rows: Value, size: Value, *, lanes: int) -> None:
+    """A lane with no row repeats the last."""
+    side = register_lanes(columns.element.pointee)
+    for first in loop(0, lanes, side):
+        for entries in vectors_over(size, side):
+            square = [load(matrix, entries + fewer(first + k, rows - 1) * row, entries.mask) for k in range(side)]
+            for k in range(side):
+                # So many rows at once are more than the processor's own prefetcher follows.
+                prefetch(matrix, (first + lanes) * row + (entries.start + k) * side)
+            # What lies past the last entry goes to its place, and is overwritten.
+            for k, line in reversed(list(enumerate(interleaved(square)))):
+                store(columns, Ramp(fewer(entries.start + k, size - 1) * lanes + first, side), line)
+
+
+def fetch_squares(kernel: Any, span: Any, buffer: Buffer, series: Argument, is_exact: bool) -> None:
+    for runs, places in squares_of(kernel, span, buffer, series, is_exact):
         for run, _ in runs:
             # So many rows at once are more than the processor's own prefetcher follows.
             prefetch(series.pointer, run.start + (-1 if span.backward else 1) * PREFETCH_DISTANCE * run.lanes)
@@ -7312,25 +9471,208 @@ def fetch_block(kernel: Any, span: Any, buffer: Buffer, series: Argument) -> Non
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Fills a kernel's buffers from Sobol's points, which each example scrambles for itself.
+
+#: A call has fewer steps than 2 to this power.
+MOST_LEVELS = 52
+
+
+def place_in_call(window: Any, p: Point) -> tuple[Value, Value]:
+    """The example and the sample, among those of all the shards and windows."""
+    examples, samples = quotient_and_rest(window.first_row, window.rows_per_example)
+    return examples + p.example, samples + p.sample
+
+
+def words_of_key(key: Value) -> list[Value]:
+    return [packed_words(upper_word(key)), packed_words(key)]
+
+
+class SobolPoint:
+    """That of one row, or of one in each lane."""
+
+    def __init__(self, kernel: Any, p: Point, quantile: Any) -> None:
+        self.table, self.quantile, self.element = kernel.arrays["call:sobol"], quantile, kernel.real_type
+        self.count, window = kernel.array_setting("call:sobol", 0), Window(*kernel.window)
+        example, self.sample = place_in_call(window, p)
+        self.key = hashed_key(shuffling := hashed_key(window.seed, 0), example)
+        self.has_several_examples = any_lane(example != example.lane(0))
+        number = lanewise("bitreverse", packed_words(self.sample))
+        number = lanewise("bitreverse", scrambled(number, *words_of_key(shuffling)))
+        self.number, shared = number, number.lane(0)
+        if number.lanes > 1:
+            # Neighbouring samples differ in their last digits alone. Scalar code takes the others for all the lanes.
+            self.last_digits = (number.lanes - 1).bit_length()
+            differing = number ^ shared if p.mask is None else where(p.mask, number ^ shared, 0)
+            self.varying = fold_lanes(differing, operator.or_) >> self.last_digits
+            shared, self.number = shared & -number.lanes, number ^ shared & -number.lanes
+        groups = range(0, DIGITS, DIGITS_IN_GROUP)
+        self.rows = [self._row(first, (shared >> first).to(INT64) & 2**DIGITS_IN_GROUP - 1) for first in groups]
+
+    def _row(self, first_digit: Any, digits: Any) -> Value:
+        row = first_digit // DIGITS_IN_GROUP * 2**DIGITS_IN_GROUP + digits
+        return advanced(self.table, row * (self.count + SPARE_DIMENSIONS))
+
+    def _with_digit(self, word: Value, digit: Any, column: Any) -> Value:
+        is_set = self.number & (1 << (digit.to(INT32) if isinstance(digit, Value) else digit)) != 0
+        return where(is_set, word ^ load(self._row(digit, 1 << digit % DIGITS_IN_GROUP), column), word)
+
+    def _word(self, column: Any) -> Value:
+        word = functools.reduce(operator.xor, (load(row, column) for row in self.rows))
+        if self.number.lanes == 1:
+            return word
+        for digit in range(self.last_digits):
+            word = self._with_digit(word, digit, column)
+        so_far, further, left = Variable(word), Variable(staged(self.last_digits, INT64)), Variable(self.varying)
+        for _ in repeat(lambda: (left.value != 0) & (further.value < DIGITS)):
+            so_far.value = self._with_digit(so_far.value, further.value, column)
+            further.value, left.value = further.value + 1, left.value >> 1
+        return so_far.value
+
+    def _keys(self, dimension: Value) -> list[Value]:
+        """Rows in the lanes are mostly of one example, and scalar code then serves them all."""
+        words = words_of_key(hashed_key(self.key.lane(0), dimension))
+        if self.key.lanes == 1:
+            return words
+        factor, shift = (Variable(staged(word, INT32, self.key.lanes)) for word in words)
+        with when(self.has_several_examples):
+            factor.value, shift.value = words_of_key(hashed_key(self.key, dimension))
+        return [factor.value, shift.value]
+
+    def noises_in(self, *dimensions: Any) -> list[Value]:
+        """For one or two. Two vectors go through the quantile as one, so that neither waits for the other."""
+        fractions = list(map(self._fraction, dimensions))
+        if len(fractions) == 1 or (lanes := fractions[0].lanes) == 1:
+            return [self.quantile(own, self.element) for own in fractions]
+        both = self.quantile(shuffle(fractions[0], fractions[1], list(range(2 * lanes))), self.element)
+        return [shuffle(both, both, list(range(first, first + lanes))) for first in (0, lanes)]
+
+    def _fraction(self, dimension: Any) -> Value:
+        """`dimension` may run along the lanes, if the rows do not."""
+        start, lanes = (dimension.start, dimension.lanes) if isinstance(dimension, Ramp) else (dimension, 1)
+        column = fewer(start, self.count)
+        word = scrambled(self._word(Ramp(column, lanes) if lanes > 1 else column), *self._keys(as_index(dimension)))
+        digits = Variable(lanewise("bitreverse", word))
+        with when(start + lanes > self.count, likely=False):
+            ordinary = packed_words(hashed_key(hashed_key(self.key, as_index(dimension)), self.sample))
+            digits.value = where(as_index(dimension) < self.count, digits.value, ordinary)
+        return digits.value
+
+
+def draw_sobol(quantile: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, key: str) -> None:
+    first, stride = kernel.array_setting(f"dimension:{key}", 0), kernel.array_setting("call:sobol", 1)
+
+    def noises_at(point: SobolPoint, entry: tuple[Any, ...], *ranks: Any) -> list[Value]:
+        return point.noises_in(*(first + rank * stride + flat_index(0, entry, buffer.shape) for rank in ranks))
+
+    if not per_step:
+        for p in span.points():
+            point = SobolPoint(kernel, p, quantile)
+            for entry in entries_of(kernel, buffer.shape):
+                buffer[p, *entry] = noises_at(point, entry, 0)[0]
+        return
+    for row, start in span.rows_and_first_step():
+        stop = start + (span.steps if kernel.lanes_are_points else span.steps_of(row))
+        point = SobolPoint(kernel, span.point_at(0, row), quantile)
+        for entry in rolled_entries(kernel, buffer.shape):
+            own = functools.partial(noises_at, point, entry)
+            if key in kernel.variant.bridged:
+                steps = bridged_steps(own, as_index(start), as_index(stop), kernel.clock(buffer.clock).steps)
+            else:
+                steps = ((step, own(step)[0]) for step in loop(start, stop))
+            for step, noise in steps:
+                buffer[span.point_at(step - start, row), *entry] = noise
+
+
+def rolled_entries(kernel: Any, shape: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """Each entry has a long loop over the steps, which would gain nothing from a copy of its own."""
+    if not (shape and kernel.lanes_are_points):
+        return entries_of(kernel, shape)
+    return ((head, *rest) for head in kernel.rolled(shape[0]) for rest in rolled_entries(kernel, shape[1:]))
+
+
+def bridged_steps(normals_of: Any, start: Value, stop: Value, steps: Value) -> Iterator[tuple[Value, Value]]:
+    """A loop over the steps from `start` to `stop` of a bridge, with their noise. `normals_of` takes some ranks.
+
+    It splits runs down to each pair of steps. A run's later part waits on a stack, by its level.
+    """
+    mean, tilt = run = list(map(Variable, normals_of(0, 1)))
+    real, lanes, level = mean.element, mean.lanes, Variable(bit_length(more(steps - 1, 1)))
+    stack = pointer_to(stack_slot(ir.ArrayType(real, 2 * MOST_LEVELS * lanes)), real)
+
+    def places(level: Value) -> list[Any]:
+        return [Ramp(place * lanes, lanes) if lanes > 1 else place for place in (2 * level, 2 * level + 1)]
+
+    for step in loop(start & -2, stop, 2):
+        with when(step > start):
+            level.value = bit_length(step & -step) - 1
+            mean.value, tilt.value = (load(stack, place) for place in places(level.value))
+        for _ in repeat(lambda: level.value > 1):
+            rank, level.value = rank_of_run(step >> level.value, level.value, steps), level.value - 1
+            middle = (step >> level.value | 1) << level.value
+            with when(middle < steps):
+                normals, turns = normals_of(rank, rank + 1), staged_turns(1 << level.value, steps - middle, real)
+                parts = parts_of_run((mean.value, tilt.value), normals, turns)
+                for own, place, earlier, later in zip(run, places(level.value), *parts, strict=True):
+                    store(stack, place, later)
+                    own.value = earlier
+                    with when(step >= middle, likely=False):
+                        own.value = later
+        earlier, later = turned(mean.value, tilt.value, EVEN_TURN)
+        with when(step >= start):
+            yield step, where(staged(step, INT64, lanes) + 1 < steps, earlier, mean.value)
+        with when(step + 1 < stop):
+            yield step + 1, later
+
+
+def bit_length(count: Value) -> Value:
+    """Of a positive one below 2**53."""
+    return (count.to(FLOAT64).viewed_as(INT64) >> FRACTION_BITS[64]) - (EXPONENT_BIAS[64] - 1)
+
+
+def staged_turns(half: Value, rest: Value, real: ir.Type) -> Any:
+    """For a run whose later part has at most `rest` steps. With equal parts, only the first turn needs a root."""
+    length = half.to(FLOAT64)
+    whole = turns_of_run(length, length, sqrt)[0], EVEN_TURN, EVEN_TURN
+    turns = [[Variable(staged(factor, FLOAT64).to(real)) for factor in turn] for turn in whole]
+    with when(rest < half, likely=False):
+        for turn, own in zip(turns, turns_of_run(length, rest.to(FLOAT64), sqrt), strict=True):
+            turn[0].value, turn[1].value = (factor.to(real) for factor in own)
+    return [[factor.value for factor in turn] for turn in turns]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Fills a kernel's buffers with noise, which depends only on the seed, the row, the step and the entry.
 
 
+class NoiseLaw(NamedTuple):
+    """Its values from a counter, the one at a binary fraction, and the antithetic twin of a value."""
+
+    counted: Callable[..., list[Value]]
+    quantile: Callable[..., Value]
+    mirrored: Callable[[Value], Value]
+
+
 def draw_normals(*arguments: Any, per_step: bool) -> None:
-    draw_noise(standard_normals, per_step, *arguments)
+    draw_noise(NoiseLaw(standard_normals, normal_quantile, operator.neg), per_step, *arguments)
 
 
 def draw_noise(
-    law: Any, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
+    law: NoiseLaw, per_step: bool, kernel: Any, span: Any, buffer: Buffer, given: Any, key: str, stream: int
 ) -> None:
     """For all the points of `span`. If the caller gave this draw's noise, that is copied instead."""
     if key in kernel.variant.given:
         fetch_block(kernel, span, buffer, given)
         return
+    if (is_arranged := key in kernel.variant.arranged) and kernel.variant.sampler == SOBOL:
+        draw_sobol(law.quantile, per_step, kernel, span, buffer, key)
+        return
     window: Any = Window(*kernel.window)
 
     def noise_at(p: Point, counter: Any) -> list[Value]:
         row = window.first_row + p.example * window.rows_per_example + p.sample
-        return law(as_index(row), as_index(counter), stream, window.seed, kernel.real_type)
+        odd: Any = place_in_call(window, p)[1] & 1 if is_arranged else 0
+        draws = law.counted(as_index(row - odd), as_index(counter), stream, window.seed, kernel.real_type)
+        return [mirrored_if(odd, law, draw) for draw in draws] if is_arranged else draws
 
     if per_step:
         draw = draw_by_step
@@ -7339,11 +9681,8 @@ def draw_noise(
     draw(kernel, span, buffer, noise_at, kernel.draws_per_counter)
 
 
-def flat_index(first: Any, entry: tuple[Any, ...], shape: tuple[Any, ...]) -> Any:
-    """The place of `entry` in the array number `first`, among arrays that lie end to end."""
-    for index, length in zip(entry, shape, strict=True):
-        first = first * length + index
-    return first
+def mirrored_if(odd: Value, law: NoiseLaw, draw: Value) -> Value:
+    return where(staged(odd, INT64, draw.lanes) != 0, law.mirrored(draw), draw)
 
 
 def draw_by_step(kernel: Any, span: Any, buffer: Buffer, noise_at: Any, batch: int) -> None:
@@ -7447,6 +9786,8 @@ POINTS_IN_BLOCK = 96
 ROWS_WITH_OWN_SUMS = 4
 #: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
+#: With no matrix to fetch, a group takes so much of the caller's data. Its float32 sums must stay short.
+BYTES_OF_TABLE, MOST_ROWS_OF_TABLE = 16 * 1024, 256
 #: So small a kernel compiles no sooner in parts, and would feel the calls.
 MOST_BUFFERS_IN_ONE_FUNCTION = 8
 
@@ -7504,6 +9845,9 @@ class WideSpan:
         own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
         steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
         slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
+        if self.kernel.has_plain_rows and not self.clock:
+            own |= {"example": self.position + row, "sample": staged(0, INT64)}
+            steps_on = {name: clock.steps for name, clock in self.kernel.clocks.items()}
         where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
         return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
 
@@ -7514,6 +9858,19 @@ class WideSpan:
     def points(self) -> Iterator[Point]:
         with apart():
             yield from map(self._point, counted(0, self.count))
+
+    def abreast(self) -> Iterator[Point]:
+        """A loop over the points, with one in each lane. Only the points of a group know their examples."""
+        kernel = self.kernel
+        with apart():
+            for run in vectors_over(self.count, kernel.lanes):
+                slots = {ROW: run, BLOCK: run + self.start, TAPE: run + self.start}
+                point = Point(slots, tape=self.tape, lanes=run.lanes, mask=run.mask)
+                if kernel.has_plain_rows or self.clock:
+                    yield point._replace(first_example=self.position + run.start)
+                else:
+                    example, sample = (load(kernel.row_table[name].pointer, run) for name in ("example", "sample"))
+                    yield point._replace(example=example, sample=sample)
 
     def _point(self, number: Value) -> Point:
         if self.is_step or self.kernel.variant.one_row:
@@ -7567,9 +9924,18 @@ class WideKernel(Kernel):
         self.fewest_rows = 1
         #: The size of each matrix that a row's steps share in a product, or sum into.
         self.row_matrices: list[Any] = []
+        #: The length of each vector that is a row's own data.
+        self.tables: list[Any] = []
         self.matrices: list[Any] = []
         self.block_sums: list[Any] = []
+        self.outer_sums: list[Any] = []
+        self.terms = Terms()
         self.rows_have_own_sums = self.has_horizon = False
+
+    def argument(self, key: str, per: str, *shape: Any) -> Argument:
+        if per == PER_ROW and ":" not in key and len(shape) == 1:
+            self.tables += shape
+        return super().argument(key, per, *shape)
 
     def along(self, count: Any) -> Iterator[Ramp]:
         """A loop over an axis, a vector of entries at a time."""
@@ -7588,6 +9954,8 @@ class WideKernel(Kernel):
         points: Any = POINTS_IN_BLOCK
         if self.rows_have_own_sums:
             most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
+        if self.has_plain_rows and isinstance(self.weights, int):
+            most = where(self.steps == 0, self._rows_of_tables(), most)
         if any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
             in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
             in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
@@ -7596,7 +9964,7 @@ class WideKernel(Kernel):
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         self.row_table = self._row_table()
         for clock in self.clocks.values():
-            steps = more(points // self.rows, 1)
+            steps = more(points // self.rows, STEPS_OF_A_BRIDGE // 2 if self.variant.bridged else 1)
             if self.variant.checkpointed:
                 steps = more(steps, lanewise("sqrt", clock.steps.to(FLOAT64)).to(INT64) // 2)
             clock.block_points = self.rows * steps
@@ -7613,6 +9981,13 @@ class WideKernel(Kernel):
             self._join_tapes(clock, is_kept=False)
         #: The most that a block has, on any clock.
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
+        self.terms.reserve(self)
+
+    def _rows_of_tables(self) -> Value:
+        """A group's data are read twice, so they should stay in the first cache, or with long rows in the second."""
+        row = more(staged(sum(self.tables), INT64) * (bit_width(self.real_type) // 8), 1)
+        vectors = fewer(BYTES_OF_TABLE // row, MOST_ROWS_OF_TABLE) // self.lanes
+        return more(where(vectors > 0, vectors * self.lanes, fewer(self.lanes, BYTES_OF_BLOCK // row)), 1)
 
     def _row_table(self) -> dict[str, Buffer]:
         columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
@@ -7670,6 +10045,7 @@ class WideKernel(Kernel):
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         size = size * math.prod(outer)
         buffer.point_stride = buffer.block_stride = size
+        buffer.is_dense = True
         clock = self.clock(buffer.clock)
         points = {ROW: self.rows, BLOCK: clock.block_points, TAPE: self.rows * clock.steps}.get(buffer.lifetime, 1)
         whole_vectors = parts_of(buffer.point_stride * points, self.lanes) * self.lanes
@@ -7693,7 +10069,7 @@ class WideKernel(Kernel):
         self._close(SHARED)
 
     def _list_rows(self, group: WideSpan) -> None:
-        for row in loop(0, group.rows):
+        for row in loop(0, where(self.steps == 0, 0, group.rows) if self.has_plain_rows else group.rows):
             example, sample, steps_on = self.locate(group.position + row)
             for column, number in zip(self.row_table.values(), (example, sample, *steps_on.values()), strict=False):
                 store(column.pointer, row, number)
@@ -7734,7 +10110,7 @@ NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
 class Launch:
     """`compiled(plan, variant, keys)` gives a kernel that takes the arrays of `keys`, a workspace and a mailbox."""
 
-    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, ragged: bool, compiled: Callable[..., Any], sampler: str = ORDINARY) -> None:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
@@ -7753,21 +10129,27 @@ class Launch:
             clocks=plan.model.clocks or ("time",),
             unsorted=ragged and plan.model.has_several_clocks,
             phase=plan.phase,
+            unsampled=keys_without_samples(plan),
         )
         self.inputs = [
             *entry_point.inputs,
             *(("call:order", "lengths") if ragged else ()),
             *(["call:window"] if self.is_sampled else []),
         ]
+        #: The inputs that are the same in every call, and what stands in the place of their strides.
+        self.tables, strides = dict[str, np.ndarray](), plan.strides
+        if sampler != ORDINARY:
+            strides = strides | self._take_sampler(plan, sampler)
         self.keys = [*self.inputs, *entry_point.results, "call:team", "call:sums", "call:stop", "call:settings"]
         settings = [*(plan.steps_on.values() or [0]), *plan.kernel_sizes]
         for key in self.keys:
             settings += [
-                *plan.strides.get(key, (0, 0)),
+                *strides.get(key, (0, 0)),
                 POOLED if key in plan.pooled else WANTED * (key in plan.results),
             ]
         for key in entry_point.sums:
             settings += [plan.sums[key][0].start, plan.marks.get(key, 0), WANTED] if key in plan.sums else [0, 0, 0]
+        settings += [n for key in self.variant.arranged for n in (*strides.get(f"dimension:{key}", (0, 0)), 0)]
         self.settings = np.array(settings, np.int64)
         self.row_work = plan.costs[across] * plan.directions / max(plan.rows, 1)
         #: A share of more rows makes the call a long one.
@@ -7784,6 +10166,16 @@ class Launch:
         self.team_place, self.stop_place = self.keys.index("call:team"), self.keys.index("call:stop")
         self.private = [self.keys.index(key) for key in ("call:sums", *plan.pooled)]
         self.penalties = [place for place, key in enumerate(self.keys) if key == "weight:penalty"]
+
+    def _take_sampler(self, plan: Plan, sampler: str) -> dict[str, tuple[int, int]]:
+        arranged = tuple(key for key in own_noises(plan.model) if key in plan.entry_point.inputs)
+        self.variant = self.variant._replace(sampler=sampler, arranged=arranged)
+        if sampler != SOBOL:
+            return {}
+        first, stride, count, self.tables["call:sobol"] = sobol_dimensions(plan)
+        self.variant = self.variant._replace(bridged=bridged_noises(plan.model))
+        self.inputs.append("call:sobol")
+        return {"call:sobol": (count, stride)} | {f"dimension:{key}": (own, 0) for key, own in first.items()}
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
@@ -7840,6 +10232,14 @@ class Launch:
         grains = -(-count // grain_of(across))
         edges = [min(count, grains * k // number * grain_of(across)) for k in range(number + 1)]
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
+
+
+def keys_without_samples(plan: Plan) -> tuple[str, ...]:
+    """A field that may have them is left out, so that one kernel serves calls with and without its array."""
+    keys = (
+        key for key in (*plan.entry_point.inputs, *plan.entry_point.results) if not plan.model.field_of(key).sampled
+    )
+    return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
 def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
@@ -8285,7 +10685,7 @@ class FlatCall:
             if key.startswith("check:row_index")
         ]
         for run in rehearsal.runs:
-            launch = Launch(plan, run.order is not None, interface.engine.compiled)
+            launch = Launch(run.plan, run.order is not None, interface.engine.compiled)
             checks = plan.checks if run is rehearsal.runs[-1] else of_rows
             sums = self.script.add_run(launch, run, params, checks)["call:sums"]
         self.script.add(copy_bytes, loss, sums, size)
@@ -8566,7 +10966,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 
 
 class NumbaEngine:
-    """`layouts` has the class of each layout that the model has kernels for: wide, lanes or directions."""
+    """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
     objective_kernel = ObjectiveKernel
 
@@ -8578,30 +10978,37 @@ class NumbaEngine:
     def compiled(self, plan: Plan, variant: Variant, keys: list[str]) -> Callable[..., int]:
         model, text = self.model, "wide" if variant.across == ACROSS_ENTRIES else "lanes"
         equations = plan.entry_point.kernels[text]
-        layout = self.layouts["directions" if variant.across == ACROSS_DIRECTIONS else text]
+        layout = self.layouts.get(variant.across) or self.layouts[text]
 
         def run(*values: Value) -> None:
             *pointers, available, first, count = values
             arrays = dict(zip([*keys, "call:workspace"], pointers, strict=True))
-            with_sums = [*keys, *plan.entry_point.sums]
+            with_sums = [*keys, *plan.entry_point.sums, *(f"dimension:{key}" for key in variant.arranged)]
             equations(layout(variant, len(plan.kernel_sizes), with_sums, arrays, available, first, count))
 
         if (equations, variant) not in self.kernels:
             dtypes = ["int64" if key in INTEGER_KEYS + plan.entry_point.integers else model.dtype for key in keys]
             dtypes = ["float64" if key in variant.widened else dtype for key, dtype in zip(keys, dtypes, strict=True)]
+            if variant.sampler == SOBOL:
+                dtypes[keys.index("call:sobol")] = "int32"
             name, body = f"{equations.__name__}_{model.fingerprint}", functools.partial(run_or_post, run)
             self.kernels[equations, variant] = compile_staged(body, [*dtypes, "uint8", "int64"], name, variant)
         return self.kernels[equations, variant]
 
-    def launch(self, plan: Plan, ragged: bool) -> Launch:
-        return plan.launches.get(ragged) or plan.launches.setdefault(ragged, Launch(plan, ragged, self.compiled))
+    def launch(self, plan: Plan, ragged: bool, sampler: str = ORDINARY) -> Launch:
+        key = ragged if sampler == ORDINARY else (ragged, sampler)
+        return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, not plan.is_whole).is_worth_a_tape()
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
-        launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
+        if "call:sampler" in arrays:
+            launch = self.launch(plan, order is not None, sampler_of(arrays))
+            arrays = arrays | launch.tables
+        else:
+            launch = plan.launches.get(order is not None) or self.launch(plan, order is not None)
         samples = arrays["call:window"].item(0)
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
@@ -8640,7 +11047,7 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths"},
+    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start", "check:path1_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:root0_of_hvp": "riemannian_langevin.py, line 24, in `x.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    x.d = -(g.inverse @ sg.grad(energy, x)) / (2 * temperature) * sg.dt + g.brownian(dW)\nFix: move the parameters off that point, or give `std=` for a `var=`", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
     watches={
     },
     fields={
@@ -8667,7 +11074,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="16*N + 582",
-            costs={"wide": "16*N + 8622", "lanes": "56*N + 609"},
+            costs={"wide": "16*N + 8822", "lanes": "56*N + 609"},
             footprint="6*N + 117",
             weights=("0", "0"),
             kernels={
@@ -8692,7 +11099,7 @@ DESCRIPTION = Description(
             },
             added=("grad:y", "grad:x"),
             work="32*N + 831",
-            costs={"wide": "28*N + 15658", "lanes": "68*N + 869"},
+            costs={"wide": "28*N + 15938", "lanes": "68*N + 869"},
             footprint="12*N + 218",
             weights=("0", "0"),
             kernels={
@@ -8718,7 +11125,7 @@ DESCRIPTION = Description(
             },
             added=("grad:temperature", "grad:y", "grad:x"),
             work="32*N + 835",
-            costs={"wide": "32*N + 16395", "lanes": "72*N + 886"},
+            costs={"wide": "32*N + 16675", "lanes": "72*N + 886"},
             footprint="12*N + 220",
             weights=("0", "0"),
             kernels={
@@ -8741,7 +11148,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="28*N + 838",
-            costs={"wide": "28*N + 15878", "lanes": "68*N + 904"},
+            costs={"wide": "28*N + 16278", "lanes": "68*N + 904"},
             footprint="10*N + 224",
             weights=("0", "0"),
             kernels={
@@ -8749,9 +11156,33 @@ DESCRIPTION = Description(
                 "lanes": tangent_lanes,
             },
         ),
+        "sampled_hvp": EntryPoint(
+            inputs={
+                "y": PER_ROW,
+                "temperature": PER_CALL,
+                "direction:temperature": PER_CALL,
+                "step:dt": PER_CALL,
+                "given:x": PER_CALL,
+                "start:x": PER_ROW,
+                "noise:dW": PER_STEP,
+            },
+            sums=("grad:temperature", "check:path0_of_hvp", "check:path1_of_hvp", "check:root0_of_hvp", "check:loss_of_hvp"),
+            results={
+            },
+            added=(),
+            work="125*N + 2667",
+            costs={"wide": "125*N + 63067", "lanes": "165*N + 2832"},
+            footprint="43*N + 867",
+            weights=("0", "0"),
+            kernels={
+                "wide": sampled_hvp_wide,
+                "lanes": sampled_hvp_lanes,
+            },
+        ),
     },
     loss_digest="1678791aa5943baf",
-    fingerprint="010b5c2fc389b793",
+    sample_loss="smooth",
+    fingerprint="004e5c14e72e678c",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

@@ -29,8 +29,8 @@ REWRITES = {
     "a pass hands nothing back": (PASSES, reverse, "reverse", "cotangents.get(final(state), zeros)", "zeros"),
     "clocks share their start": (PASSES, resuming, "with_starts", "start_time(*node.attributes)", "start_time('time')"),
     "steps are counted on the default clock": (
-        *(PASSES, resuming, "with_starts", "if node.op is not time_on:"),
-        "if node.op.name == 'step_count':\n            return node.op('time')\n        if node.op is not time_on:",
+        *(PASSES, resuming, "with_starts", "if node.op is not time_on"),
+        "if node.op.name == 'step_count':\n            return node.op('time')\n        if node.op is not time_on",
     ),
     "a stack hands back the wrong rows": (
         *(ATTENTION, timeline._Stack, "adjoint"),

@@ -108,7 +108,7 @@ class _Run:
     def final(self) -> np.ndarray:
         p = self.start
         for piece in self.problem.pieces:
-            p = self._across(piece, p) if p.any() else p
+            p = self._across(piece, p) if p.any() or p is self.start else p
         self._require_little_negative(p, self.duration, MOST_NEGATIVE)
         return p
 

@@ -75,14 +75,14 @@ def test_no_pulse_is_stepped_over(name):
 def test_switches_come_from_parameters_and_data_through_named_lines():
     class Dosed(sg.Model):
         N = sg.size()
-        width, times, doses = sg.param(), sg.data(N), sg.data(N)
+        width, given_at, doses = sg.param(), sg.data(N), sg.data(N)
         x, dW = sg.state(), sg.wiener()
-        since = sg.time - times
+        since = sg.time - given_at
         is_on = (since >= 0) & (since < width)
         rate = sg.sum(sg.where(is_on, doses / width, 0))
         x.d = rate * sg.dt + sg.sqrt(rate / 10) * dW
 
-    p = solved(Dosed, {"width": 1e-6}, 1000, times=[0, 5.013, 777.7, np.inf, np.nan], doses=[0.5, 0.25, 0.125, 9, 9])
+    p = solved(Dosed, {"width": 1e-6}, 1000, given_at=[0, 5.013, 777.7, np.inf, np.nan], doses=[0.5, 0.25, 0.125, 9, 9])
     assert moments(p) == pytest.approx((0.875, 0.09 + 0.0875), abs=1e-6)
 
 

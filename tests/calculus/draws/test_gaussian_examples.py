@@ -41,7 +41,7 @@ def test_estimator_errors_are_ranked_as_their_variances(tmp_path):
     assert max(error["exact"], error["quadrature"]) < 1e-8 < error["price"] < error["reparam"] < error["score"] < 0.03
 
 
-def test_sobols_points_have_the_least_error(tmp_path):
+def test_sampler_errors_are_least_for_sobols_points(tmp_path):
     text = printed("sampler_errors", tmp_path, "--power", 11, "--backend", "numpy")
     for model in "Growth", "Asian":
         random, sobol = (numbers_after(f"{model}, {name}", text)[1] for name in ("random", "sobol"))
