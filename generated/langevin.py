@@ -2605,6 +2605,8 @@ SYSTEM_ROOT = Path("/")
 MODEST_BYTES = 2**26
 #: Shared memory and tmpfs count as files in a group's other figures, but not in these.
 RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
+#: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
+MOST_RECYCLED_BYTES = 2**25 - 2**16
 
 
 def system_text(path: str | PurePosixPath) -> str:
@@ -2689,6 +2691,410 @@ def require_memory(needed: float, what: str = "this call", fix: str = "pass fewe
     """Unix grants memory that it does not have, and kills the process that then uses it."""
     if needed > MODEST_BYTES and needed > (free := free_bytes()):
         raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
+
+
+def keep_pages(size: int) -> None:
+    """For arrays of so many bytes that each call makes anew, whose pages would cost as much as the kernels."""
+    np.empty(min(size, MOST_RECYCLED_BYTES), np.uint8)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What the Python side and a compiled kernel agree on.
+
+# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
+# which a Hessian is taken.
+ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
+BYTES_OF_DIRECTIONS = 64
+#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
+CACHED_WEIGHT_BYTES = 768 * 1024
+#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
+#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
+#: its marks, or 0), and 0 if it is not wanted.
+SETTINGS_PER_ARRAY = 3
+WANTED, POOLED = 1, 2
+#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
+SIZE_OF_KEPT = -2
+#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
+LONG_SUM, TERMS_IN_PART = 1024, 512
+#: What `sampler=` takes.
+ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
+SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
+#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
+DIGITS, DIGITS_IN_GROUP = 32, 4
+#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
+STEPS_OF_A_BRIDGE = 64
+#: After the last dimension, the table of Sobol's points has room for a vector.
+SPARE_DIMENSIONS = 16
+
+
+class Variant(NamedTuple):
+    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
+
+    across: str
+    ragged: bool = False
+    sampled: bool = False
+    one_example: bool = False
+    #: The draws whose noise the caller gives.
+    given: tuple[str, ...] = ()
+    #: The results of a float32 model that are float64.
+    widened: tuple[str, ...] = ()
+    one_row: bool = False
+    #: Whether threads share out the parts of large matrices, and not the rows.
+    team: bool = False
+    checkpointed: bool = False
+    #: Of the formulas for the number of terms in a sum, those that come to a long one.
+    long_sums: tuple[str, ...] = ()
+    clocks: tuple[str, ...] = ("time",)
+    #: Whether ragged rows come in no order of length, as they do with several clocks.
+    unsorted: bool = False
+    #: Which phase of a pullback it runs, unless it runs the whole.
+    phase: str = ""
+    #: The arrays of a sampled call that have no sample axis.
+    unsampled: tuple[str, ...] = ()
+    sampler: str = ORDINARY
+    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
+    arranged: tuple[str, ...] = ()
+    bridged: tuple[str, ...] = ()
+
+
+class Window(NamedTuple):
+    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
+
+    samples: int
+    first_sample: int
+    seed: int
+    rows_per_example: int
+    first_row: int
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# How a generated module describes its model to the code that checks arguments and runs kernels.
+
+# What an array has one value for.
+PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
+#: With a clock's name after it, the size that is an example's own steps. In a plan it is the padded steps.
+OWN_STEPS = "__steps_on_"
+#: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
+WITHOUT_LOSS = "_without_loss"
+#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
+SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
+#: The phases of a pullback that has a tape. All else runs whole.
+WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
+#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
+TIME_KEYS = ("times", "duration")
+
+
+def argument_name(key: str) -> str:
+    """How the caller knows an array."""
+    role, _, name = key.rpartition(":")
+    if role in ("start", "noise", "lengths"):
+        return f"{'state' if role == 'start' else role}[{name!r}]"
+    return f"the cotangent of {name}" if role == "cotangent" else name
+
+
+def size_name(formula: str) -> str:
+    """As the model writes it."""
+    return re.sub(OWN_STEPS + r"(\w+)", lambda own: f"{'sg' if own[1] == 'time' else own[1]}.steps", formula)
+
+
+class Field(NamedTuple):
+    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
+
+    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
+    """
+
+    role: str
+    per: str
+    shape: tuple[str, ...] = ()
+    index: str | None = None  # type: ignore[assignment]
+    optional: bool = False
+    sampled: bool = False
+    no_gradient: str = ""
+    init: Any = None
+    lower: Any = None
+    upper: Any = None
+    #: That of a state, or of what has a value for each step.
+    clock: str = "time"
+    #: Of noise that is uniform between 0 and 1, and not standard normal.
+    uniform: bool = False
+    #: Why a parameter of a sampled model has no second derivatives.
+    no_hessian: str = ""
+
+
+class EntryPoint(NamedTuple):
+    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
+
+    Rows that share a place in one of the `added` results each add to it.
+    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
+    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
+    """
+
+    inputs: dict[str, str]
+    sums: tuple[str, ...]
+    results: dict[str, str]
+    added: tuple[str, ...]
+    work: str
+    costs: dict[str, str]
+    footprint: str
+    weights: tuple[str, str]
+    kernels: dict[str, Callable[[Any], None]]
+    #: The formula for the number of terms in each sum that may be too long for float32.
+    long_sums: tuple[str, ...] = ()
+    #: The inputs and results that are int64.
+    integers: tuple[str, ...] = ()
+    #: What the routines on shared matrices cost a call, where its lanes are points.
+    setup: str = "0"
+    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
+    routines: str = "0"
+    #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
+    #: rows that are read, if some do.
+    lookups: dict[str, tuple[str, ...]] | None = None
+    #: Whether checkpoints would repeat some sweep more than once.
+    has_many_passes: bool = False
+    #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
+    has_phases: bool = False
+    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
+    rounds: tuple[tuple[str, bool], ...] = ()
+
+
+class Description(NamedTuple):
+    """`constraints` are formulas that must be whole and not negative, each with its refusal.
+
+    `checks` say what each "check:" sum counts.
+    `other_spellings` are the names that Python has normalised from what their author typed.
+    """
+
+    name: str
+    dtype: str
+    sizes: tuple[str, ...]
+    fixed_sizes: dict[str, int]
+    constraints: tuple[tuple[str, str], ...]
+    has_time: bool
+    #: The names of its time axes.
+    clocks: tuple[str, ...]
+    has_duration: bool
+    is_random: bool
+    other_spellings: tuple[str, ...]
+    checks: dict[str, str]
+    watches: dict[str, Any]
+    fields: dict[str, Field]
+    tables: dict[str, Any]
+    entry_points: dict[str, EntryPoint]
+    fingerprint: str
+    #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
+    counters: dict[str, str] | None = None
+    #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
+    has_dropout: bool = False
+    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
+    products: str = "full"
+    #: Whether it has matrices that the threads of a team could share out.
+    has_teams: bool = False
+    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
+    limits: tuple[tuple[str, int, str], ...] = ()
+    has_several_clocks: bool = False
+    #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
+    stacked_clocks: tuple[str, ...] = ()
+    #: The clock on which the loss has a term for each step, if there is one.
+    loss_clock: str = ""
+    #: Why a series cannot be cut into batches that carry the state, if it cannot.
+    cannot_carry: str = ""
+    #: If not, it lacks the entry points that `sg.compile` derives on their first use.
+    is_complete: bool = True
+    #: Whether those give a Hessian or a Jacobian in one run, as they do for a regression.
+    has_matrices: bool = False
+    #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
+    loss_digest: str = ""
+    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
+    has_pools: bool = False
+    has_pooled_scores: bool = False
+    #: Whether its second derivatives do.
+    has_pooled_hvp: bool = False
+    #: SMOOTH, KINKED or ROUGH.
+    sample_loss: str = ""
+    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
+    has_differences: bool = False
+    #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
+    relations: tuple[tuple[str, str, str, bool], ...] = ()
+    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
+    has_mesh: bool = False
+    is_adaptive: bool = False
+
+    def named(self, *roles: str) -> tuple[str, ...]:
+        return tuple(name for name, field in self.fields.items() if field.role in roles)
+
+    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
+        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
+        return tuple(max(int(formula_value(length, sizes)), 0) for length in self.field_of(key).shape)
+
+    def field_of(self, key: str) -> Field:
+        role, _, name = key.rpartition(":")
+        if "lengths" in (key, role) or (role == "start" and name in self.clocks):
+            return Field(role, PER_ROW)
+        if self.has_mesh and key in TIME_KEYS:
+            return Field(key, PER_STEP if key == "times" else PER_ROW)
+        if role == "score":
+            return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
+        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
+        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
+
+    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
+        for formula, refusal in self.constraints:
+            if unknown_sizes(formula, sizes):
+                continue
+            value = formula_value(formula, sizes)
+            if value < 0 or value != int(value):
+                given = ", ".join(f"{size_name(name)} = {sizes[name]}" for name in parsed_formula(formula).co_names)
+                return f"{self.name} cannot take {given}: {refusal}"
+        return None
+
+
+@functools.cache
+def parsed_formula(formula: str) -> Any:
+    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
+    return compile(formula, "<size>", "eval")
+
+
+def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
+    return [name for name in parsed_formula(formula).co_names if name not in sizes]
+
+
+def formula_value(formula: str, sizes: dict[str, int]) -> Any:
+    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+
+
+def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
+    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    # A floor division gives one length for several sizes.
+    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
+    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
+        formula, length, origin = solvable
+        (name,) = unknown_sizes(formula, sizes)
+
+        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
+            return formula_value(formula, {**sizes, name: size})
+
+        sense = 1 if value_at(2) > value_at(1) else -1
+        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
+        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+    return sizes, origins
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
+
+#: Up to here, float32 holds every whole number.
+LAST_WHOLE_FLOAT32 = 2**24
+#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
+STEPS = "<steps>"
+IN_FLOAT64 = 'generate the module with dtype="float64"'
+
+
+def long_sums_of(plan: Any) -> tuple[str, ...]:
+    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
+
+
+def require_limits(plan: Any, start: int = 0) -> None:
+    """`start` is the size of the furthest time that the call resumes from."""
+    for formula, most, message in plan.model.limits:
+        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
+            raise ValueError(message.replace("{count}", str(reach)))
+
+
+def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A clock is kept exactly for the caller, and rounded only for the kernel."""
+    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if "step:dt" in arrays else {}
+    for key in plan.resumed:
+        require_moving_clock(plan, key, arrays)
+        is_whole = key in plan.entry_point.integers
+        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
+    return times
+
+
+def time_name(key: str) -> str:
+    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
+
+
+def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
+    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
+        raise ValueError(
+            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
+        )
+    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
+    return time.astype(np.int64, copy=False)
+
+
+def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
+    clock = key.removeprefix("start:")
+    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
+        return
+    if key in plan.entry_point.integers and STEPS + clock not in (()):
+        return
+    start = float(np.abs(arrays[key]).max(initial=0))
+    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
+    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
+        raise ValueError(
+            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
+            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
+        )
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
+
+ROWS_IN_VECTOR = 32
+#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
+COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
+#: To clear a sum in every lane, and to fold it.
+COST_OF_A_SUM_IN_LANES = 1000
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+CACHED_FOOTPRINT = 10_000
+#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+
+
+def layout_costs(plan: Any) -> dict[str, float]:
+    """The cost of a Hessian or a Jacobian is that of one of its columns."""
+    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
+    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
+    costs, width = {}, plan.dtype.itemsize / 4
+    if "wide" in of_row:
+        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
+        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
+    if "lanes" in of_row:
+        vectors = -(-rows // ROWS_IN_VECTOR)
+        # Each lane has sums of its own, which it also spills from time to time.
+        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
+        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
+        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
+        # A caller's own direction is the only one.
+        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
+            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
+            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
+            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
+    return costs
+
+
+def grain_of(across: str) -> int:
+    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
+    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
+
+
+def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
+    """How many threads so many rows are worth."""
+    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+
+
+def fastest_layout(plan: Any) -> str:
+    def time_in(across: str) -> float:
+        threads = threads_for(plan, across, plan.rows, plan.costs[across])
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+
+    return min(plan.costs, key=time_in, default="")
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -3126,220 +3532,6 @@ def as_duration(given: Any) -> float:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# How a generated module describes its model to the code that checks arguments and runs kernels.
-
-# What an array has one value for.
-PER_CALL, PER_ROW, PER_STEP = "call", "row", "step"
-#: With a clock's name after it, the size that is an example's own steps. In a plan it is the padded steps.
-OWN_STEPS = "__steps_on_"
-#: Ends the name of an entry point's leaner twin, which a model has if its loss is costly.
-WITHOUT_LOSS = "_without_loss"
-#: The entry point of a sampled model whose gradients are its Hessian times a direction, and that of its baselines.
-SAMPLED_HVP, PILOT_OF_HVP = "sampled_hvp", "sampled_hvp_pilot"
-#: The phases of a pullback that has a tape. All else runs whole.
-WHOLE, FORWARD, BACKWARD = "", "forward", "backward"
-#: The arrays that say when the steps of a call on a mesh are. The first has an entry more than the steps.
-TIME_KEYS = ("times", "duration")
-
-
-def argument_name(key: str) -> str:
-    """How the caller knows an array."""
-    role, _, name = key.rpartition(":")
-    if role in ("start", "noise", "lengths"):
-        return f"{'state' if role == 'start' else role}[{name!r}]"
-    return f"the cotangent of {name}" if role == "cotangent" else name
-
-
-def size_name(formula: str) -> str:
-    """As the model writes it."""
-    return re.sub(OWN_STEPS + r"(\w+)", lambda own: f"{'sg' if own[1] == 'time' else own[1]}.steps", formula)
-
-
-class Field(NamedTuple):
-    """A parameter, input, state or output. Lengths are formulas in the sizes. Only the loss reads an `optional` one.
-
-    One that is `sampled` depends on draws, so it has a sample axis. `no_gradient` says why `wrt` cannot name it.
-    """
-
-    role: str
-    per: str
-    shape: tuple[str, ...] = ()
-    index: str | None = None  # type: ignore[assignment]
-    optional: bool = False
-    sampled: bool = False
-    no_gradient: str = ""
-    init: Any = None
-    lower: Any = None
-    upper: Any = None
-    #: That of a state, or of what has a value for each step.
-    clock: str = "time"
-    #: Of noise that is uniform between 0 and 1, and not standard normal.
-    uniform: bool = False
-    #: Why a parameter of a sampled model has no second derivatives.
-    no_hessian: str = ""
-
-
-class EntryPoint(NamedTuple):
-    """One set of equations. It reads `inputs`, adds up `sums` over the call, and writes `results` for rows or steps.
-
-    Rows that share a place in one of the `added` results each add to it.
-    `work` is roughly the multiply-adds of one point, `costs` what they come to in each layout, and `footprint` the
-    numbers that it computes. `weights` counts those in shared matrix products: in all, and inside recurrences.
-    """
-
-    inputs: dict[str, str]
-    sums: tuple[str, ...]
-    results: dict[str, str]
-    added: tuple[str, ...]
-    work: str
-    costs: dict[str, str]
-    footprint: str
-    weights: tuple[str, str]
-    kernels: dict[str, Callable[[Any], None]]
-    #: The formula for the number of terms in each sum that may be too long for float32.
-    long_sums: tuple[str, ...] = ()
-    #: The inputs and results that are int64.
-    integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
-    setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
-    #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
-    #: rows that are read, if some do.
-    lookups: dict[str, tuple[str, ...]] | None = None
-    #: Whether checkpoints would repeat some sweep more than once.
-    has_many_passes: bool = False
-    #: Whether a pullback's kernels can also run in two phases, of which the first gives the results of `forward`.
-    has_phases: bool = False
-    #: One that reduces over samples has no kernels. These entry points run in its place, for every sample or for one.
-    rounds: tuple[tuple[str, bool], ...] = ()
-
-
-class Description(NamedTuple):
-    """`constraints` are formulas that must be whole and not negative, each with its refusal.
-
-    `checks` say what each "check:" sum counts.
-    `other_spellings` are the names that Python has normalised from what their author typed.
-    """
-
-    name: str
-    dtype: str
-    sizes: tuple[str, ...]
-    fixed_sizes: dict[str, int]
-    constraints: tuple[tuple[str, str], ...]
-    has_time: bool
-    #: The names of its time axes.
-    clocks: tuple[str, ...]
-    has_duration: bool
-    is_random: bool
-    other_spellings: tuple[str, ...]
-    checks: dict[str, str]
-    watches: dict[str, Any]
-    fields: dict[str, Field]
-    tables: dict[str, Any]
-    entry_points: dict[str, EntryPoint]
-    fingerprint: str
-    #: In float32, the formula for the range of each whole number that the model computes with, and what that is.
-    counters: dict[str, str] | None = None
-    #: Whether calls must give `training=`. Its masks follow `seed=`, and alone do not make it `is_random`.
-    has_dropout: bool = False
-    #: "bfloat16" if the factors of products with shared matrices may be rounded to that.
-    products: str = "full"
-    #: Whether it has matrices that the threads of a team could share out.
-    has_teams: bool = False
-    #: So that no integer wraps: a formula in the sizes, `__steps` and `__start`, its largest value, and the refusal.
-    limits: tuple[tuple[str, int, str], ...] = ()
-    has_several_clocks: bool = False
-    #: The clocks whose `OWN_STEPS` are the length of an axis. Kernels get those after the other sizes.
-    stacked_clocks: tuple[str, ...] = ()
-    #: The clock on which the loss has a term for each step, if there is one.
-    loss_clock: str = ""
-    #: Why a series cannot be cut into batches that carry the state, if it cannot.
-    cannot_carry: str = ""
-    #: If not, it lacks the entry points that `sg.compile` derives on their first use.
-    is_complete: bool = True
-    #: Whether those give a Hessian or a Jacobian in one run, as they do for a regression.
-    has_matrices: bool = False
-    #: A hash of the loss's equations, which is the same for each back end, dtype and choice of fixed sizes.
-    loss_digest: str = ""
-    #: Whether it reduces over samples or reads their number, and whether such a reduction weighs a draw's score.
-    has_pools: bool = False
-    has_pooled_scores: bool = False
-    #: Whether its second derivatives do.
-    has_pooled_hvp: bool = False
-    #: SMOOTH, KINKED or ROUGH.
-    sample_loss: str = ""
-    #: Whether its kernels hold the loss still, whose gradient is then taken by differences.
-    has_differences: bool = False
-    #: For each comparison in an `sg.constraint`: its name, its sign, the formula for its entries, and if it is linear.
-    relations: tuple[tuple[str, str, str, bool], ...] = ()
-    #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
-    has_mesh: bool = False
-    is_adaptive: bool = False
-
-    def named(self, *roles: str) -> tuple[str, ...]:
-        return tuple(name for name, field in self.fields.items() if field.role in roles)
-
-    def shape_of(self, key: str, sizes: dict[str, int]) -> tuple[int, ...]:
-        """The shape for one point of a field, or of a key such as "grad:W" that belongs to it."""
-        return tuple(max(int(formula_value(length, sizes)), 0) for length in self.field_of(key).shape)
-
-    def field_of(self, key: str) -> Field:
-        role, _, name = key.rpartition(":")
-        if "lengths" in (key, role) or (role == "start" and name in self.clocks):
-            return Field(role, PER_ROW)
-        if self.has_mesh and key in TIME_KEYS:
-            return Field(key, PER_STEP if key == "times" else PER_ROW)
-        if role == "score":
-            return Field(role, PER_STEP, clock=self.loss_clock) if self.loss_clock else Field(role, PER_ROW)
-        is_derived = role in ("start", "final", "output", "cotangent", "grad", "direction", "curvature", "tangent")
-        return self.fields.get(name if is_derived else key) or Field(role, PER_CALL)
-
-    def broken_constraint(self, sizes: dict[str, int]) -> str | None:
-        for formula, refusal in self.constraints:
-            if unknown_sizes(formula, sizes):
-                continue
-            value = formula_value(formula, sizes)
-            if value < 0 or value != int(value):
-                given = ", ".join(f"{size_name(name)} = {sizes[name]}" for name in parsed_formula(formula).co_names)
-                return f"{self.name} cannot take {given}: {refusal}"
-        return None
-
-
-@functools.cache
-def parsed_formula(formula: str) -> Any:
-    """Formulas are arithmetic on sizes, written by the generator. Nothing from a caller ever comes here."""
-    return compile(formula, "<size>", "eval")
-
-
-def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
-    return [name for name in parsed_formula(formula).co_names if name not in sizes]
-
-
-def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
-
-
-def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
-    """From (formula, length, array name) triples: each size that they settle, and the array that settled it."""
-    sizes: dict[str, int] = {}
-    origins: dict[str, str] = {}
-    # A floor division gives one length for several sizes.
-    pending = sorted((own for own in lengths if "//" not in own[0]), key=lambda triple: not triple[0].isidentifier())
-    while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
-        formula, length, origin = solvable
-        (name,) = unknown_sizes(formula, sizes)
-
-        def value_at(size: int, formula: str = formula, name: str = name) -> Any:
-            return formula_value(formula, {**sizes, name: size})
-
-        sense = 1 if value_at(2) > value_at(1) else -1
-        place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
-    return sizes, origins
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # Python normalises the names in a model (NFKC) but not the keys of a dict, so "ℓ" must find what it calls `l`.
 
 
@@ -3459,191 +3651,6 @@ def steps_by_clock(model: Description, arrays: Mapping[str, Any], given: Any) ->
         if key in arrays and clock not in steps and clock not in clocks_shown(model, arrays):
             steps[clock] = max(0, np.max(arrays[key], initial=0))
     return steps
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What the Python side and a compiled kernel agree on.
-
-# What the lanes of a vector run across: the entries of one point, rows, the steps of one row, or the directions in
-# which a Hessian is taken.
-ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows", "steps", "directions"
-BYTES_OF_DIRECTIONS = 64
-#: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
-CACHED_WEIGHT_BYTES = 768 * 1024
-#: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
-#: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
-#: its marks, or 0), and 0 if it is not wanted.
-SETTINGS_PER_ARRAY = 3
-WANTED, POOLED = 1, 2
-#: In place of the first row, this asks a phase of a pullback for the bytes of its tape.
-SIZE_OF_KEPT = -2
-#: A float32 sum of more terms than the first is long. No more than the second of them are then added in float32.
-LONG_SUM, TERMS_IN_PART = 1024, 512
-#: What `sampler=` takes.
-ORDINARY, SOBOL, ANTITHETIC = "random", "sobol", "antithetic"
-SAMPLERS = (ORDINARY, SOBOL, ANTITHETIC)
-#: The binary digits of a Sobol point and of its number, and how many of the latter are looked up at once.
-DIGITS, DIGITS_IN_GROUP = 32, 4
-#: Each block draws again the longer runs of a Brownian bridge, so it takes more steps to repay that.
-STEPS_OF_A_BRIDGE = 64
-#: After the last dimension, the table of Sobol's points has room for a vector.
-SPARE_DIMENSIONS = 16
-
-
-class Variant(NamedTuple):
-    """What a kernel is specialised for, on first use. A `checkpointed` one recomputes what it would have stored."""
-
-    across: str
-    ragged: bool = False
-    sampled: bool = False
-    one_example: bool = False
-    #: The draws whose noise the caller gives.
-    given: tuple[str, ...] = ()
-    #: The results of a float32 model that are float64.
-    widened: tuple[str, ...] = ()
-    one_row: bool = False
-    #: Whether threads share out the parts of large matrices, and not the rows.
-    team: bool = False
-    checkpointed: bool = False
-    #: Of the formulas for the number of terms in a sum, those that come to a long one.
-    long_sums: tuple[str, ...] = ()
-    clocks: tuple[str, ...] = ("time",)
-    #: Whether ragged rows come in no order of length, as they do with several clocks.
-    unsorted: bool = False
-    #: Which phase of a pullback it runs, unless it runs the whole.
-    phase: str = ""
-    #: The arrays of a sampled call that have no sample axis.
-    unsampled: tuple[str, ...] = ()
-    sampler: str = ORDINARY
-    #: The draws that follow a sampler other than the ordinary one, and those whose steps come from a bridge.
-    arranged: tuple[str, ...] = ()
-    bridged: tuple[str, ...] = ()
-
-
-class Window(NamedTuple):
-    """The samples that one run covers. Draws go by the row `first_row + example * rows_per_example + sample`."""
-
-    samples: int
-    first_sample: int
-    seed: int
-    rows_per_example: int
-    first_row: int
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What a call would cost in each layout that its kernels have. The unit is a multiply-add of float32.
-
-ROWS_IN_VECTOR = 32
-#: Of one row, as a multiple of its cost in a full vector: when it goes alone, and in a vector of directions.
-COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
-#: To clear a sum in every lane, and to fold it.
-COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
-CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
-
-
-def layout_costs(plan: Any) -> dict[str, float]:
-    """The cost of a Hessian or a Jacobian is that of one of its columns."""
-    steps, rows = max(plan.steps, 1), max(plan.rows, 1)
-    of_row = {layout: float(formula_value(cost, plan.sizes)) * steps for layout, cost in plan.entry_point.costs.items()}
-    costs, width = {}, plan.dtype.itemsize / 4
-    if "wide" in of_row:
-        # The processor overlaps the steps of several rows, and a lone row waits for each of its own.
-        costs[ACROSS_ENTRIES] = (of_row["wide"] + (width - 1) * plan.work * steps) * (rows + plan.model.has_time)
-    if "lanes" in of_row:
-        vectors = -(-rows // ROWS_IN_VECTOR)
-        # Each lane has sums of its own, which it also spills from time to time.
-        sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
-        sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
-        setup = float(formula_value(plan.entry_point.setup, plan.sizes))
-        costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
-        # A caller's own direction is the only one.
-        if "directions" in of_row and not any(key.startswith("direction:") for key in plan.shapes):
-            passes = -(-max(plan.columns, 1) * plan.dtype.itemsize // BYTES_OF_DIRECTIONS)
-            of_pass = of_row["directions"] * rows * COST_OF_DIRECTIONS * min(crowding, 2) + sums + setup
-            costs[ACROSS_DIRECTIONS] = of_pass * passes / max(plan.columns, 1)
-    return costs
-
-
-def grain_of(across: str) -> int:
-    """A vector of rows takes as long as one row, so rows are shared out no finer than this."""
-    return ROWS_IN_VECTOR if across == ACROSS_ROWS else 1
-
-
-def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
-    """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
-
-
-def fastest_layout(plan: Any) -> str:
-    def time_in(across: str) -> float:
-        threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
-
-    return min(plan.costs, key=time_in, default="")
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# What is too many in one call: for float32, the terms of a sum and the counts and times; for int64, any integer.
-
-#: Up to here, float32 holds every whole number.
-LAST_WHOLE_FLOAT32 = 2**24
-#: With a clock's name after it, this stands for the number of steps, where a formula in the sizes could.
-STEPS = "<steps>"
-IN_FLOAT64 = 'generate the module with dtype="float64"'
-
-
-def long_sums_of(plan: Any) -> tuple[str, ...]:
-    return tuple(terms for terms in plan.entry_point.long_sums if formula_value(terms, plan.sizes) > LONG_SUM)
-
-
-def require_limits(plan: Any, start: int = 0) -> None:
-    """`start` is the size of the furthest time that the call resumes from."""
-    for formula, most, message in plan.model.limits:
-        if (reach := formula_value(formula, {**plan.sizes, "__steps": plan.steps, "__start": start})) > most:
-            raise ValueError(message.replace("{count}", str(reach)))
-
-
-def times_for_kernel(plan: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A clock is kept exactly for the caller, and rounded only for the kernel."""
-    times = {"step:dt": arrays["step:dt"].astype(plan.dtype)} if "step:dt" in arrays else {}
-    for key in plan.resumed:
-        require_moving_clock(plan, key, arrays)
-        is_whole = key in plan.entry_point.integers
-        times[key] = as_whole_clock(plan, key, arrays[key]) if is_whole else arrays[key].astype(plan.dtype)
-    return times
-
-
-def time_name(key: str) -> str:
-    return "sg.time" if key == "start:time" else f"{key.removeprefix('start:')}.time"
-
-
-def as_whole_clock(plan: Any, key: str, time: np.ndarray) -> np.ndarray:
-    if time.dtype.kind == "f" and not (np.isfinite(time) & (time == np.floor(time))).all():
-        raise ValueError(
-            f"{argument_name(key)} must hold whole numbers, as {plan.model.name} counts steps with {time_name(key)}"
-        )
-    require_limits(plan, max(-int(time.min(initial=0)), int(time.max(initial=0))))
-    return time.astype(np.int64, copy=False)
-
-
-def require_moving_clock(plan: Any, key: str, arrays: dict[str, np.ndarray]) -> None:
-    clock = key.removeprefix("start:")
-    if not (key in plan.entry_point.inputs and plan.dtype == np.float32):
-        return
-    if key in plan.entry_point.integers and STEPS + clock not in (()):
-        return
-    start = float(np.abs(arrays[key]).max(initial=0))
-    step = float(np.max(arrays.get("step:dt", 1))) if clock == "time" else 1
-    if start and step and start / step + plan.steps_on[clock] > LAST_WHOLE_FLOAT32:
-        raise ValueError(
-            f"{argument_name(key)} reaches {start:.10g}, where float32 cannot count steps of {step:g} for "
-            f"{time_name(key)}: count from a nearer origin, or {IN_FLOAT64}"
-        )
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4766,121 +4773,6 @@ def sobol_table(count: int) -> np.ndarray:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
-
-#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
-IDLE_SECONDS = 2.0
-
-
-def once_in_process(name: str, make: Callable[[], Any]) -> Any:
-    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
-    shared = vars(sys).setdefault("_symgrad_shared_1", {})
-    return shared[name] if name in shared else shared.setdefault(name, make())
-
-
-class Pool:
-    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
-
-    def __init__(self) -> None:
-        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
-        self.workers, self.workspaces, self.last_tape = self.shelves
-        #: Workspaces too small to be worth a thread that gives them up.
-        self.small_workspaces: list[Any] = []
-        self.is_swept = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
-
-    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
-        shelf.append((time.monotonic(), item))
-        if not self.is_swept:
-            # Where no thread can start, the next call tries again.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
-
-    def _sweep(self) -> None:
-        # The flag falls before the last look, so that nothing can be left unseen.
-        while any(self.shelves) and not self.is_swept:
-            self.is_swept = True
-            time.sleep(IDLE_SECONDS / 2)
-            for shelf in self.shelves:
-                with contextlib.suppress(IndexError):
-                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
-                        shelf.popleft()
-            self.is_swept = False
-
-    def _forget(self) -> None:
-        """A forked child has none of the threads."""
-        self.is_swept = False
-        for shelf in self.shelves:
-            shelf.clear()
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# The hashes that scramble Sobol's points, written once for NumPy's arrays and for staged values.
-
-#: Of SplitMix64, from Steele, Lea and Flood, "Fast splittable pseudorandom number generators" (2014).
-GOLDEN_GAMMA = 0x9E3779B97F4A7C15
-MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-#: Even, so that the product's digit depends only on those before it.
-BENDING_FACTORS = (0x6A09E666, 0x3C6EF372)
-
-
-def hashed_key(key: Any, counter: Any) -> Any:
-    """The word at this place of the key's sequence."""
-    word = key + (counter + 1) * (GOLDEN_GAMMA - 2**64)
-    for shift, factor in MIXING_ROUNDS:
-        word = (word ^ (word >> shift) & (1 << 64 - shift) - 1) * (factor - 2**64)
-    return word ^ (word >> 31) & (1 << 33) - 1
-
-
-def scrambled(word: Any, factor: Any, shift: Any) -> Any:
-    """Flips each digit by a function of those before it, as Owen's scrambling does. The two keys are random words.
-
-    The affine step alone makes each point uniform, and gives each pair the law that Owen's would, so the same variance.
-    But most of that would lie in rare keys, which a few replicates miss. The steps around it spread it over all keys.
-    """
-    word = word + (factor >> 16)
-    word = word ^ word * BENDING_FACTORS[0]
-    word = word * (factor | 1) + shift
-    return word ^ word * BENDING_FACTORS[1]
-
-
-# ----------------------------------------------------------------------------------------------------------------------
-# A Brownian bridge that pins a path's area as well as its end, written once for NumPy's arrays and for staged values.
-
-EVEN_TURN = 0.5**0.5, 0.5**0.5
-
-
-def turn_between(first: Any, second: Any, root: Callable[[Any], Any]) -> Any:
-    """The cosine and the sine whose squares are in this ratio."""
-    return root(first / (first + second)), root(second / (first + second))
-
-
-def turns_of_run(left: Any, right: Any, root: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
-    """For parts of so many steps. Twelve times a ramp's square is n³ - n, of which a step between them has the rest."""
-    ramps = left * (left * left - 1), right * (right * right - 1)
-    step = 3 * left * right * (left + right)
-    return turn_between(step, ramps[0] + ramps[1], root), turn_between(left, right, root), turn_between(*ramps, root)
-
-
-def turned(x: Any, y: Any, turn: Any) -> tuple[Any, Any]:
-    return turn[0] * x - turn[1] * y, turn[1] * x + turn[0] * y
-
-
-def parts_of_run(run: Any, normals: Any, turns: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
-    """The mean and the tilt of the earlier part, and of the later."""
-    (mean, tilt), (bend, wiggle) = run, normals
-    rise, tilts = turned(tilt, wiggle, turns[0])
-    earlier, later = zip(turned(mean, rise, turns[1]), turned(tilts, bend, turns[2]), strict=True)
-    return earlier, later
-
-
-def rank_of_run(run: Any, level: Any, steps: Any) -> Any:
-    """That of the first normal which splits this one among the runs of 2**level steps."""
-    return 2 * ((steps - 1 >> level) + 1 + run)
-
-
-# ----------------------------------------------------------------------------------------------------------------------
 # The value that a parameter starts from.
 
 #: Beside a huge bound, a start keeps this share of it away, which float32 can still tell from nothing.
@@ -4969,7 +4861,8 @@ class Rounds:
 
     def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Any]] | None = None) -> Any:
         """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
-        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        plan, sums, results = self.plan, np.empty(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        unwritten = set(plan.sums)
         with np.errstate(all="ignore"):
             for name, is_sampled in self.rounds:
                 if not is_sampled:
@@ -4978,7 +4871,11 @@ class Rounds:
                     own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
                 layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
                 for key, (place, _) in layout.sums.items():
-                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                    if key in unwritten:
+                        np.multiply(own[place], repeats, sums[plan.sums[key][0]])
+                    else:
+                        sums[plan.sums[key][0]] += own[place] * repeats
+                unwritten.difference_update(layout.sums)
                 for key, value in found.items():
                     if key.startswith("terms:"):
                         self._keep_peak(key, value)
@@ -5066,9 +4963,60 @@ def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
             rounds.insert(0, (name, is_sampled))
             numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
             wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    keep_pages(4 * plan.sums_length * plan.dtype.itemsize)
     made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
     size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
     return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# What a call leaves for later ones. All modules of a process share it, and it is given up when it lies idle.
+
+#: Making threads and pages anew takes milliseconds, which is little after a pause of this long.
+IDLE_SECONDS = 2.0
+
+
+def once_in_process(name: str, make: Callable[[], Any]) -> Any:
+    """Modules cannot import each other, so they meet in `sys`. The number changes whenever what they share does."""
+    shared = vars(sys).setdefault("_symgrad_shared_1", {})
+    return shared[name] if name in shared else shared.setdefault(name, make())
+
+
+class Pool:
+    """Each shelf holds what is free, with the time at which it was left. Concurrent calls each take their own."""
+
+    def __init__(self) -> None:
+        self.shelves: list[deque[tuple[float, Any]]] = [deque(), deque(), deque(maxlen=1)]
+        self.workers, self.workspaces, self.last_tape = self.shelves
+        #: Workspaces too small to be worth a thread that gives them up.
+        self.small_workspaces: list[Any] = []
+        self.is_swept = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def leave(self, shelf: deque[tuple[float, Any]], item: Any) -> None:
+        shelf.append((time.monotonic(), item))
+        if not self.is_swept:
+            # Where no thread can start, the next call tries again.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._sweep, name="symgrad sweeper", daemon=True).start()
+
+    def _sweep(self) -> None:
+        # The flag falls before the last look, so that nothing can be left unseen.
+        while any(self.shelves) and not self.is_swept:
+            self.is_swept = True
+            time.sleep(IDLE_SECONDS / 2)
+            for shelf in self.shelves:
+                with contextlib.suppress(IndexError):
+                    while shelf[0][0] < time.monotonic() - IDLE_SECONDS:
+                        shelf.popleft()
+            self.is_swept = False
+
+    def _forget(self) -> None:
+        """A forked child has none of the threads."""
+        self.is_swept = False
+        for shelf in self.shelves:
+            shelf.clear()
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -6535,6 +6483,71 @@ HALF_TURN_COS_TERMS = {
     64: (1.0, -4.934802200544676, 4.058712126416498, -1.3352627688434646, 0.23533063012980796, -0.025806888739350546,
          0.0019295562835861025, -0.00010456658072767057, 4.149591699587928e-06),
 }  # fmt: skip
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# The hashes that scramble Sobol's points, written once for NumPy's arrays and for staged values.
+
+#: Of SplitMix64, from Steele, Lea and Flood, "Fast splittable pseudorandom number generators" (2014).
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+#: Even, so that the product's digit depends only on those before it.
+BENDING_FACTORS = (0x6A09E666, 0x3C6EF372)
+
+
+def hashed_key(key: Any, counter: Any) -> Any:
+    """The word at this place of the key's sequence."""
+    word = key + (counter + 1) * (GOLDEN_GAMMA - 2**64)
+    for shift, factor in MIXING_ROUNDS:
+        word = (word ^ (word >> shift) & (1 << 64 - shift) - 1) * (factor - 2**64)
+    return word ^ (word >> 31) & (1 << 33) - 1
+
+
+def scrambled(word: Any, factor: Any, shift: Any) -> Any:
+    """Flips each digit by a function of those before it, as Owen's scrambling does. The two keys are random words.
+
+    The affine step alone makes each point uniform, and gives each pair the law that Owen's would, so the same variance.
+    But most of that would lie in rare keys, which a few replicates miss. The steps around it spread it over all keys.
+    """
+    word = word + (factor >> 16)
+    word = word ^ word * BENDING_FACTORS[0]
+    word = word * (factor | 1) + shift
+    return word ^ word * BENDING_FACTORS[1]
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# A Brownian bridge that pins a path's area as well as its end, written once for NumPy's arrays and for staged values.
+
+EVEN_TURN = 0.5**0.5, 0.5**0.5
+
+
+def turn_between(first: Any, second: Any, root: Callable[[Any], Any]) -> Any:
+    """The cosine and the sine whose squares are in this ratio."""
+    return root(first / (first + second)), root(second / (first + second))
+
+
+def turns_of_run(left: Any, right: Any, root: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+    """For parts of so many steps. Twelve times a ramp's square is n³ - n, of which a step between them has the rest."""
+    ramps = left * (left * left - 1), right * (right * right - 1)
+    step = 3 * left * right * (left + right)
+    return turn_between(step, ramps[0] + ramps[1], root), turn_between(left, right, root), turn_between(*ramps, root)
+
+
+def turned(x: Any, y: Any, turn: Any) -> tuple[Any, Any]:
+    return turn[0] * x - turn[1] * y, turn[1] * x + turn[0] * y
+
+
+def parts_of_run(run: Any, normals: Any, turns: tuple[Any, Any, Any]) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The mean and the tilt of the earlier part, and of the later."""
+    (mean, tilt), (bend, wiggle) = run, normals
+    rise, tilts = turned(tilt, wiggle, turns[0])
+    earlier, later = zip(turned(mean, rise, turns[1]), turned(tilts, bend, turns[2]), strict=True)
+    return earlier, later
+
+
+def rank_of_run(run: Any, level: Any, steps: Any) -> Any:
+    """That of the first normal which splits this one among the runs of 2**level steps."""
+    return 2 * ((steps - 1 >> level) + 1 + run)
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -11053,7 +11066,7 @@ DESCRIPTION = Description(
     },
     loss_digest="cc5c51ca1b1eefef",
     sample_loss="smooth",
-    fingerprint="75c66cea8311f476",
+    fingerprint="0e9e027931d30ce0",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

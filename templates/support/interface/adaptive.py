@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numpy.engine import MOST_RECYCLED_BYTES
-from ..threads.machine import require_memory
+from ..threads.machine import keep_pages, require_memory
 from .counting import IN_FLOAT64
 from .meshes import Mesh, choose_layout, even_mesh, run_on_mesh
 from .planning import Plan
@@ -64,11 +63,6 @@ class Search:
             keep_pages(4 * own.result_bytes)
             self.plans = {key: own} | (self.plans if len(self.plans) < 32 else {})
         return own
-
-
-def keep_pages(size: int) -> None:
-    """Once glibc has freed a block, it keeps twice as much for reuse. New pages cost as much as the kernels."""
-    np.empty(min(size, MOST_RECYCLED_BYTES), np.uint8)
 
 
 def rounded_width(width: float) -> int:

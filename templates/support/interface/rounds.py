@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..layouts.variants import Window
+from ..threads.machine import keep_pages
 from .planning import Plan
 
 #: The terms that a window holds at most, unless one sample of each example has more.
@@ -61,7 +62,8 @@ class Rounds:
 
     def totals(self, spread: Callable[[str, dict[str, Any]], Iterable[Totals]] | None = None) -> Totals:
         """What one kernel would give for all samples. `spread` may give a round's parts, from its name and `known`."""
-        plan, sums, results = self.plan, np.zeros(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        plan, sums, results = self.plan, np.empty(self.plan.sums_length, self.plan.dtype), dict[str, Any]()
+        unwritten = set(plan.sums)
         with np.errstate(all="ignore"):
             for name, is_sampled in self.rounds:
                 if not is_sampled:
@@ -70,7 +72,11 @@ class Rounds:
                     own, found = self.joined(spread(name, self.known)) if spread else self.part(name, 0, self.samples)
                 layout, repeats = plan.with_samples(1, name), 1 if is_sampled else self.samples
                 for key, (place, _) in layout.sums.items():
-                    sums[plan.sums[key][0]] += own[place] if repeats == 1 else own[place] * repeats
+                    if key in unwritten:
+                        np.multiply(own[place], repeats, sums[plan.sums[key][0]])
+                    else:
+                        sums[plan.sums[key][0]] += own[place] * repeats
+                unwritten.difference_update(layout.sums)
                 for key, value in found.items():
                     if key.startswith("terms:"):
                         self._keep_peak(key, value)
@@ -158,6 +164,7 @@ def needed_rounds(plan: Plan) -> tuple[list[tuple[str, bool]], int]:
             rounds.insert(0, (name, is_sampled))
             numbers = [key.partition(":")[2] for key in own.inputs if key.startswith(("pool:", "shares:", "others:"))]
             wanted.update(f"{role}:{number}" for number in numbers for role in ("pool", "terms"))
+    keep_pages(4 * plan.sums_length * plan.dtype.itemsize)
     made = [key for name, _ in entry_points["forward"].rounds for key in entry_points[name].results]
     size = sum(math.prod(plan.row_shape(key, plan.per(key))) for key in made if key.startswith("terms:"))
     return rounds, max(1, MOST_TERMS // max(plan.examples * size, 1)) if size else 2**62

@@ -14,16 +14,13 @@ from ..interface.description import PER_STEP, Description
 from ..interface.planning import Plan
 from ..interface.samplers import own_noises, sampler_of
 from ..layouts.variants import ORDINARY, Window
-from ..threads.machine import require_memory
+from ..threads.machine import MOST_RECYCLED_BYTES, require_memory
 from ..threads.pool import Pool, once_in_process
 from .noise import NoiseTiles, RowNoise
 from .partition import Footprint, Partition, partition
 from .points import Folds
 from .sampled_points import CountedNoise
 from .sweeps import Rows
-
-#: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
-MOST_RECYCLED_BYTES = 2**25 - 2**16
 
 
 class ExampleGroup:

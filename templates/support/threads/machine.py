@@ -10,12 +10,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 #: Where Linux keeps `proc` and `sys`.
 SYSTEM_ROOT = Path("/")
 #: Finding out what memory is free takes as long as filling a megabyte, so a need below this is simply granted.
 MODEST_BYTES = 2**26
 #: Shared memory and tmpfs count as files in a group's other figures, but not in these.
 RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
+#: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
+MOST_RECYCLED_BYTES = 2**25 - 2**16
 
 
 def system_text(path: str | PurePosixPath) -> str:
@@ -100,3 +104,8 @@ def require_memory(needed: float, what: str = "this call", fix: str = "pass fewe
     """Unix grants memory that it does not have, and kills the process that then uses it."""
     if needed > MODEST_BYTES and needed > (free := free_bytes()):
         raise MemoryError(f"{what} would need {needed / 2**30:,.2f} GiB, and {free / 2**30:,.2f} GiB is free: {fix}")
+
+
+def keep_pages(size: int) -> None:
+    """For arrays of so many bytes that each call makes anew, whose pages would cost as much as the kernels."""
+    np.empty(min(size, MOST_RECYCLED_BYTES), np.uint8)
