@@ -56,7 +56,7 @@ def _rows(name: str, thing: Any) -> Iterator[str]:
 
 def text() -> str:
     sections: dict[str, list[str]] = defaultdict(list, {heading: [] for heading in HEADINGS})
-    for name in sorted(set(sg.__all__) - {"layers"}, key=str.lower):
+    for name in sorted(set(sg.__all__) - {"layers"}, key=lambda name: (name.lower(), name)):
         home = getattr(sg, name).__module__.removeprefix("symgrad.")
         sections[next(h for h, starts in HEADINGS.items() if home.startswith(starts))] += _rows(
             f"sg.{name}", getattr(sg, name)
