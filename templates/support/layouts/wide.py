@@ -17,192 +17,20 @@ from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
 from ..matrices.terms import Terms
 from ..matrices.tiles import TILE_ROWS
 from ..matrices.weights import Packed
-from ..staging.memory import (
-    Ramp,
-    advanced,
-    counted,
-    fewer,
-    lanes_below,
-    load,
-    more,
-    parts_of,
-    register_lanes,
-    store,
-    vectors_over,
-)
+from ..staging.memory import Ramp, advanced, fewer, more, parts_of, register_lanes, store, vectors_over
 from ..staging.outlining import apart, keep_whole
-from ..staging.values import FLOAT64, INT64, Value, bit_width, lanewise, loop, settled, staged, where
+from ..staging.values import FLOAT64, INT64, Value, lanewise, loop, settled, where
+from .block_sizes import rows_and_points
 from .buffers import Accumulator, Argument, Buffer
-from .kernel import Clock, Kernel
+from .kernel import Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .ragged_blocks import Taper, cut_into_blocks, list_points
+from .ragged_blocks import Taper, cut_into_blocks
 from .sorting import sort_rows
-from .variants import CACHED_WEIGHT_BYTES, STEPS_OF_A_BRIDGE
+from .variants import STEPS_OF_A_BRIDGE
+from .wide_spans import WideClock, WideSpan
 
-#: Enough points that a product outweighs fetching its matrix, and few enough that they stay in the cache.
-POINTS_IN_BLOCK = 96
-#: Each block passes over the matrices that its rows sum for themselves, so those take few rows and many steps.
-ROWS_WITH_OWN_SUMS = 4
-#: A mask spares only what lies past a block's last step, so a short series is cut finer, while the tiles stay full.
-BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK = 6, 32
-#: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
-BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
-#: With no matrix to fetch, a group takes so much of the caller's data. Its float32 sums must stay short.
-BYTES_OF_TABLE, MOST_ROWS_OF_TABLE = 16 * 1024, 256
-#: Along a longer axis, going from point to point would skip through memory.
-MOST_VECTORS_OUTSIDE = 2
 #: So small a kernel compiles no sooner in parts, and would feel the calls.
 MOST_BUFFERS_IN_ONE_FUNCTION = 8
-
-
-class WideClock(Clock):
-    """Its `row_table` has the longest rows first. That of a group has the same columns."""
-
-    block_points: Any
-    row_table: dict[str, Buffer]
-    block_table: list[Buffer]
-    #: The arrays that are kept for a point lie together in this, each from its start, so a step needs one run.
-    #: Between the phases of a pullback, it has those that outlast the forward phase.
-    tape: Buffer | None = None
-    taper: Taper | None = None
-    #: Where each step starts in its block. A scan reads this for equal rows too, so its code serves both variants.
-    step_starts: Buffer | None = None
-
-    def __init__(self, name: str, steps: Value) -> None:
-        super().__init__(name, steps)
-        #: The columns that hold a row's steps, and its place in this clock's order.
-        self.steps_column, self.slot = f"steps:{name}", f"{ROW}:{name}"
-        self.starts_on_tape: dict[Buffer, tuple[Buffer, Any]] = {}
-
-
-class WideSpan:
-    """`steps` steps of the first `rows` rows in its clock's order, or with no clock all the rows of a group.
-
-    `start` is the place of its first point in the block. With a `taper`, its later steps may have fewer rows.
-    """
-
-    has_own_lengths = False
-    taper: Taper | None = None
-
-    def __init__(
-        self, kernel: WideKernel, clock: Any, rows: Any, steps: Any = 1, step: Any = 0, tape: Any = 0, start: Any = 0
-    ) -> None:
-        rows = 1 if kernel.variant.one_row else rows
-        self.kernel, self.rows, self.steps, self.step, self.tape, self.start = kernel, rows, steps, step, tape, start
-        self.clock, self.count, self.backward = clock, rows * steps, False
-        self.position: Any = 0
-        self.ahead: Any = None
-        self.last_step, self.spacing = step + steps - 1, 1
-        self.next_tape: Value | None = None
-        self.is_step = isinstance(steps, int)
-
-    def start_of(self, step: Any) -> Any:
-        is_first = isinstance(step, int) and step == 0
-        return load(self.taper.starts.pointer, step) if self.taper and not is_first else step * self.rows
-
-    def steps_of(self, row: Any) -> Any:
-        return fewer(self.point_at(0, row).steps - self.step, self.steps) if self.taper else self.steps
-
-    def point_at(self, step: Any, row: Any, number: Any = None) -> Point:
-        place = self.start + (self.start_of(step) + row if number is None else number)
-        own = {name: load(column.pointer, row) for name, column in (self.clock or self.kernel).row_table.items()}
-        steps_on = {name: own[clock.steps_column] for name, clock in self.kernel.clocks.items()}
-        slots, steps = {POINT: 0, ROW: row, BLOCK: place, TAPE: place}, self.clock and steps_on[self.clock.name]
-        if self.kernel.variant.unsorted:
-            slots |= {name: own[name] for name in own if name.startswith(ROW)}
-            slots[self.clock.slot if self.clock else ROW] = row
-        if self.kernel.has_plain_rows and not self.clock:
-            own |= {"example": self.position + row, "sample": staged(0, INT64)}
-            steps_on = {name: clock.steps for name, clock in self.kernel.clocks.items()}
-        where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
-        return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
-
-    def first_point(self) -> Point:
-        return self.point_at(0, 0)
-
-    def rows_and_first_step(self) -> Iterator[tuple[Value, Any]]:
-        with apart():
-            yield from ((row, self.step) for row in loop(0, self.rows))
-
-    def points(self) -> Iterator[Point]:
-        with apart():
-            yield from map(self._point, counted(0, self.count))
-
-    def again(self) -> Iterator[Point]:
-        """A loop over the rows of a group whose data are in the cache, which fetches those of the next."""
-        return (self.point_at(0, row)._replace(group_rows=self.kernel.rows) for row in loop(0, self.count))
-
-    def abreast(self) -> Iterator[Point]:
-        """A loop over the points, with one in each lane. Only the points of a group know their examples."""
-        kernel = self.kernel
-        with apart():
-            for run in vectors_over(self.count, kernel.lanes):
-                slots = {ROW: run, BLOCK: run + self.start, TAPE: run + self.start}
-                point = Point(slots, tape=self.tape, lanes=run.lanes, mask=run.mask)
-                if kernel.has_plain_rows or self.clock:
-                    yield point._replace(first_example=self.position + run.start)
-                else:
-                    example, sample = (load(kernel.row_table[name].pointer, run) for name in ("example", "sample"))
-                    yield point._replace(example=example, sample=sample)
-
-    def _point(self, number: Value) -> Point:
-        if self.is_step or self.kernel.variant.one_row:
-            return self.point_at(0, number) if self.is_step else self.point_at(number, 0)
-        if self.taper:
-            return self.point_at(load(self.taper.steps.pointer, number), load(self.taper.rows.pointer, number), number)
-        # A multiplication that divides exactly, for numbers as small as these.
-        step = number * parts_of(1 << 32, self.rows) >> 32
-        return self.point_at(step, number - step * self.rows, number)
-
-    def entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
-        """A loop over the points and along an axis. If the axis is short, the points run inside."""
-        with apart():
-            yield from self._entries(length)
-
-    def _entries(self, length: Any) -> Iterator[tuple[Point, Ramp]]:
-        lanes = self.kernel.lanes
-        if isinstance(self.count, int):
-            yield from ((self.first_point(), run) for run in vectors_over(length, lanes))
-            return
-        vectors = staged(parts_of(length, lanes), INT64)
-        is_short = (vectors < self.count) & (vectors <= MOST_VECTORS_OUTSIDE)
-        across, along = is_short.to(INT64), (~is_short).to(INT64)
-        for outer in loop(0, where(is_short, vectors, self.count)):
-            for inner in loop(0, where(is_short, self.count, vectors)):
-                start = (outer * across + inner * along) * lanes
-                is_whole = isinstance(length, int) and length % lanes == 0
-                mask = None if is_whole else lanes_below(length - start, lanes)
-                yield self._point(outer * along + inner * across), Ramp(start, lanes, mask)
-
-    def each_step(self) -> Iterator[WideSpan]:
-        with apart():
-            yield from self._each_step()
-
-    def _each_step(self) -> Iterator[WideSpan]:
-        for turn in loop(0, self.steps):
-            step = self.steps - 1 - turn if self.backward else turn
-            start, rows = step * self.rows, self.rows
-            if starts := self.clock.step_starts:
-                start = load(starts.pointer, step)
-                rows = load(starts.pointer, step + 1) - start
-            span = WideSpan(self.kernel, self.clock, rows, 1, self.step + step, self.tape, start)
-            span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
-            if tape and not self.kernel.variant.one_row:
-                place = self.tape + start + (-rows if self.backward else rows)
-                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
-            yield span
-
-    def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:
-        if self.kernel.variant.ragged:
-            block = WideSpan(self.kernel, clock, *(load(column.pointer, number) for column in clock.block_table))
-            if clock.taper:
-                block.taper, block.count = clock.taper, list_points(clock, block)
-        else:
-            most = clock.block_points // self.rows
-            step = number * most
-            block = WideSpan(self.kernel, clock, self.rows, fewer(most, clock.steps - step), step, step * self.rows)
-        block.backward, block.ahead = backward, -block.steps if backward else block.steps
-        return block
 
 
 class WideKernel(Kernel):
@@ -269,20 +97,7 @@ class WideKernel(Kernel):
         return accumulator
 
     def plan_blocks(self) -> None:
-        is_cached = staged(self.weights * (bit_width(self.real_type) // 8), INT64) <= CACHED_WEIGHT_BYTES
-        without_time = where(is_cached, POINTS_IN_BLOCK, 2 * POINTS_IN_BLOCK)
-        most = where(self.steps == 0, without_time, where(is_cached, 2 * TILE_ROWS, 8 * TILE_ROWS))
-        points: Any = POINTS_IN_BLOCK
-        if self.rows_have_own_sums:
-            most, points = where(self.steps == 0, most, ROWS_WITH_OWN_SUMS), 2 * POINTS_IN_BLOCK
-        if self.has_plain_rows and isinstance(self.weights, int):
-            most = where(self.steps == 0, self._rows_of_tables(), most)
-        if self.row_matrices:
-            most, points = self._blocks_for_stacks(most)
-        elif any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in self.buffers):
-            in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE)
-            in_rows = where(self.steps == 0, self._fitting(BYTES_OF_BLOCK, ROW), self._fitting(BYTES_OF_STEP, ROW))
-            most, points = fewer(most, more(fewer(in_rows, in_block), self.fewest_rows)), fewer(points, in_block)
+        most, points = rows_and_points(self)
         self.rows = self.group_rows = more(parts_of(self.count, more(parts_of(self.count, most), 1)), 1)
         self.has_one_span = (self.steps <= 1) & (self.count <= self.rows)
         self.row_table = self._row_table()
@@ -308,35 +123,11 @@ class WideKernel(Kernel):
         self.block_points = functools.reduce(more, (clock.block_points for clock in self.clocks.values()))
         self.terms.reserve(self)
 
-    def _rows_of_tables(self) -> Value:
-        """A group's data are read twice, so they should stay in the first cache, or with long rows in the second."""
-        row = more(staged(sum(self.tables), INT64) * (bit_width(self.real_type) // 8), 1)
-        vectors = fewer(BYTES_OF_TABLE // row, MOST_ROWS_OF_TABLE) // self.lanes
-        return more(where(vectors > 0, vectors * self.lanes, fewer(self.lanes, BYTES_OF_BLOCK // row)), 1)
-
-    def _blocks_for_stacks(self, most: Value) -> tuple[Value, Value]:
-        """The rows and the points of a block. A row's matrices are fetched anew for each, so it wants many steps."""
-        in_block = self._fitting(BYTES_OF_BLOCK, BLOCK, TAPE, fetched=sum(self.row_matrices))
-        if self.fewest_rows > 1:
-            return most, fewer(more(POINTS_IN_BLOCK, most * 2 * TILE_ROWS), more(in_block, most))
-        points = fewer(POINTS_IN_BLOCK, in_block)
-        steps = self.steps
-        if self.has_horizon:
-            steps = fewer(steps, more(steps // BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK))
-        return more(points // more(steps, 1), 1), points
-
     def _row_table(self) -> dict[str, Buffer]:
         columns = ["example", "sample", *(clock.steps_column for clock in self.clocks.values())]
         if self.variant.unsorted:
             columns += [ROW, *(clock.slot for clock in self.clocks.values())]
         return {name: self.reserve(SHARED, (self.rows,), INT64) for name in columns}
-
-    def _fitting(self, budget: int, *lifetimes: str, fetched: Any = 0) -> Value:
-        """The points whose matrices of these lifetimes fit a budget. Weights that must be fetched for them raise it."""
-        matrices = [buffer for buffer in self.buffers if buffer.lifetime in lifetimes and len(buffer.shape) > 1]
-        numbers = sum(math.prod(buffer.shape[:-1]) * self._pitch(buffer) for buffer in matrices)
-        room = more(budget * 8 // bit_width(self.real_type), (self.weights + fetched) * budget // BYTES_OF_BLOCK)
-        return more(staged(room, INT64) // more(numbers, 1), 1)
 
     def _join_tapes(self, clock: WideClock, is_kept: bool) -> None:
         starts: dict[Buffer, Any] = {}
@@ -365,7 +156,7 @@ class WideKernel(Kernel):
         self._point_into_tapes(is_kept=False)
         return call
 
-    def _pitch(self, buffer: Buffer) -> Any:
+    def pitch(self, buffer: Buffer) -> Any:
         """The room for its last axis."""
         size: Any = 1
         if buffer.dense_to:
@@ -379,7 +170,7 @@ class WideKernel(Kernel):
         return size
 
     def lay_out(self, buffer: Buffer) -> None:
-        size, outer = self._pitch(buffer), buffer.shape[:-1]
+        size, outer = self.pitch(buffer), buffer.shape[:-1]
         buffer.strides = [*(size * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), 1][: len(buffer.shape)]
         size = size * math.prod(outer)
         if self.row_matrices and buffer.lifetime == BLOCK and outer:
