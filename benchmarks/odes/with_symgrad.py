@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import functools
+
 import symgrad as sg
 
 from ..harness.suite import Form, Forms
@@ -8,10 +10,15 @@ from .problem import STATES, Ode
 
 
 def forms(case: Ode) -> Forms:
+    schemes = ["rosenbrock"] if case.is_stiff else ["dopri5", "rk8"]
+    return {scheme: functools.partial(form_of, case, scheme) for scheme in schemes}
+
+
+def form_of(case: Ode, scheme: str) -> Form:
     """The sizes are fixed in the model, as they are in a jitted function. Each call finds its substeps anew."""
     params, size, data = case.params(), STATES[case.kind], case.data()
 
-    class Solved(sg.Model, scheme="rosenbrock" if case.is_stiff else "dopri5"):
+    class Solved(sg.Model, scheme=scheme):
         for name in params:
             vars()[name] = sg.param(*params[name].shape)
         start, seen, x = sg.data(size), sg.series(size), sg.state(size)
@@ -22,4 +29,4 @@ def forms(case: Ode) -> Forms:
     def at(tolerance: float) -> Form:
         return gradient_forms(module_of(Solved, "float64"), params, tolerance=tolerance, **data)["gradient"]()
 
-    return {"gradient": lambda: case.loosest(at)}
+    return case.loosest(at)

@@ -111,8 +111,8 @@ class Gauge:
         return peak
 
 
-def is_held_back(step: Step, states: Iterable[Node], length: Node) -> Node | None:
-    """Whether the substep is longer than the fastest time scale, as it is only where stability bounds it."""
+def is_held_back(step: Step, states: Iterable[Node], length: Node, scales: int) -> Node | None:
+    """Whether the substep is longer than so many of the fastest time scale, as it is only where stability bounds it."""
     if len(step.ends) < 2:
         return None
     (changes, rates), (other_changes, other_rates) = step.ends[-2:]
@@ -121,4 +121,4 @@ def is_held_back(step: Step, states: Iterable[Node], length: Node) -> Node | Non
         largest(absolute(subtract(a[x], b[x])) for x in states)
         for a, b in ((changes, other_changes), (rates, other_rates))
     )
-    return ew.greater(multiply(length, steep), apart)
+    return ew.greater(multiply(length, steep), multiply(scales, apart))

@@ -32,9 +32,9 @@ from .accuracy import Precision, largest
 from .switches import Switch, numbered
 
 #: The share of a step that is tried first. It is no round number, so the stages do not all meet the zeros of a forcing.
-_FIRST_SHARE = 0.0371
+_FIRST_SHARE = 0.371
 #: A new length is this share of what the error asks for, and within these multiples of the last.
-_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.1, 10
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.8, 0.1, 10
 #: A substep is stretched by up to so much, to end with its step.
 _STRETCH = 1.05
 #: What grows from 0 as a high power of time has no relative accuracy at first. So many of a step's substeps may miss
@@ -218,4 +218,6 @@ class Control:
 def _inverse_root(x: Node, order: int) -> Node:
     """About x to the power -1 / order. Square roots hold up the next substep for less time than a logarithm would."""
     fourth = ew.sqrt(ew.sqrt(maximum(x, 2.0**-100)))
+    if order >= 8:
+        return divide(1, ew.sqrt(fourth))
     return divide(1 if order <= 4 else ew.sqrt(ew.sqrt(fourth)), fourth)

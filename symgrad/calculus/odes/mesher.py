@@ -114,7 +114,7 @@ class _Attempt:
             self.values[key] = Measured(*moved(parts, system.jumped).values())
             leaving = where(_IS_ACCEPTED, self.values[key].after, self.values[key].before)
             self.recurrences[own.before] = self.recurrences[own.before]._replace(next=leaving)
-        is_stiff = is_held_back(step, flow.states, flow.length)
+        is_stiff = is_held_back(step, flow.states, flow.length, self.scheme.longest_accurate)
         self.is_stiff = is_stiff and moved({0: is_stiff}, system.jumped)[0]
 
     def controlled(self, control: Control) -> Equations:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...ir.operations import arrays, mesh
 from ...ir.operations.elementwise import add
 from ..diffusions.systems import System, VectorField
-from . import dopri5, rk4, rosenbrock
+from . import dopri5, rk4, rk8, rosenbrock
 from .flow import Flow, Step
 from .switches import between_switches, switches_in
 from .thresholds import require_no_jumps
@@ -17,10 +17,13 @@ from .thresholds import require_no_jumps
 class Scheme(NamedTuple):
     order: int
     step: Callable[[Flow], Step]
+    #: An explicit substep of more times the fastest time scale is bounded by its stability, and not by its error.
+    longest_accurate: int = 1
 
 
 ODE_SCHEMES = {
     "dopri5": Scheme(dopri5.ORDER, dopri5.TABLEAU.step),
+    "rk8": Scheme(rk8.ORDER, rk8.step, rk8.LONGEST_ACCURATE),
     "rosenbrock": Scheme(rosenbrock.ORDER, rosenbrock.COEFFICIENTS.step),
     "rk4": Scheme(rk4.ORDER, rk4.TABLEAU.step),
 }

@@ -15,7 +15,7 @@ from .increments import is_continuous
 from .timeline import STEP_COUNT, STEP_NUMBER
 
 #: The schemes that only an ODE can have, and those of them that choose their own substeps.
-ADAPTIVE_SCHEMES = ("dopri5", "rosenbrock")
+ADAPTIVE_SCHEMES = ("dopri5", "rk8", "rosenbrock")
 ODE_SCHEMES = (*ADAPTIVE_SCHEMES, "rk4")
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import sympy as sp
 
 from ...calculus.diffusions import euler
-from ...calculus.odes import dopri5, flow, rk4, rosenbrock
+from ...calculus.odes import dopri5, flow, rk4, rk8, rosenbrock
 from ...calculus.odes.runge_kutta import Tableau, fractions
 from ...ir import Level, Node, constant
 from ...ir.operations import arrays, mesh
@@ -76,7 +76,9 @@ def _values(equations: flow.Flow, field: dict[Node, Node], start: int = 0, z: in
 
 
 def _order_steps(scheme: Scheme, order: int, has_estimate: bool) -> Iterator[Step]:
-    for form, label in (("scalars", "scalar states"), ("vector", "one vector"), ("time", "time and integrals")):
+    forms = ("scalars", "scalar states"), ("vector", "one vector"), ("time", "time and integrals")
+    # The last has every condition. With hundreds of trees, the others would only delay a first result.
+    for form, label in forms[-1:] if order > 5 else forms:
         equations, trees = _tree_equations(order, form)
         step, exact = scheme(equations), [sp.Rational(1, _density(tree)) for tree in trees]
         found = _values(equations, step.change)
@@ -141,6 +143,16 @@ def _dopri5_claim() -> Claim:
     return _claim("dopri5", "The step of Dormand and Prince has order 5", dopri5.ORDER, tableau.step, mutants)
 
 
+def _rk8_claim() -> Claim:
+    tableau = rk8.tableau()
+    *earlier, _, last = tableau.stages
+    mutants = {
+        "the embedded weights": tableau._replace(weights=tableau.embedded, embedded=tableau.weights).step,
+        "the twelfth stage as the thirteenth": tableau._replace(stages=(*earlier, last[:-1], last)).step,
+    }
+    return _claim("rk8", "The explicit step of twelve stages has order 8", rk8.ORDER, tableau.step, mutants)
+
+
 def _rosenbrock_claim() -> Claim:
     def damping(step: Scheme) -> Iterator[Step]:
         """With s stages, R(z) (1 - γz)ˢ is a polynomial of degree s at most, and its s-th difference leads it."""
@@ -171,5 +183,6 @@ CLAIMS: dict[str, Callable[[], Claim]] = {
     "scheme-euler-order": _euler_claim,
     "scheme-rk4": _rk4_claim,
     "scheme-dopri5": _dopri5_claim,
+    "scheme-rk8": _rk8_claim,
     "scheme-rosenbrock": _rosenbrock_claim,
 }

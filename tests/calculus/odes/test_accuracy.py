@@ -28,10 +28,13 @@ EXACT = {a: (forced_loss(a), slopes(forced_loss, {"a": a}, 1e-3)["a"]) for a in 
 
 
 @pytest.mark.parametrize(
-    ("scheme", "order"),
-    [("euler", 1), ("rk4", 4), ("dopri5", 5), pytest.param("rosenbrock", 4, marks=pytest.mark.slow)],
+    ("scheme", "order", "steps"),
+    [
+        *[("euler", 1, 160), ("rk4", 4, 160), ("dopri5", 5, 160)],
+        *(pytest.param(*own, marks=pytest.mark.slow) for own in [("rosenbrock", 4, 160), ("rk8", 8, 16)]),
+    ],
 )
-def test_the_measured_order_of_the_value_and_of_the_gradient(scheme, order):
+def test_the_measured_order_of_the_value_and_of_the_gradient(scheme, order, steps):
     module = imported(built(forced(scheme), "numpy").__file__)
     # So that an adaptive scheme takes each step whole.
     module.adaptive_mesh = lambda _, __, *call: module.even_mesh(*call)
@@ -41,9 +44,10 @@ def test_the_measured_order_of_the_value_and_of_the_gradient(scheme, order):
         results = (module.gradient({"a": a}, duration=2, steps=steps) for a in EXACT)
         return abs(np.array([[own.loss, own.grad["a"]] for own in results]) - [*EXACT.values()]).max(0)
 
-    coarse, fine = error(160), error(320)
+    coarse, fine = error(steps), error(2 * steps)
     print(scheme, measured := np.log2(coarse / fine))
-    assert measured == pytest.approx([order, order], abs=0.35)
+    # At order 8, rounding sets in before the higher terms have died out.
+    assert (measured > order - 0.35).all() and (order == 8 or (measured < order + 0.35).all())
 
 
 class Cycle(sg.Model):
@@ -153,9 +157,10 @@ def reactions(scheme):
     return Reactions
 
 
-def test_stiffness_under_the_explicit_scheme_names_the_other():
+@pytest.mark.parametrize("scheme", ["dopri5", pytest.param("rk8", marks=pytest.mark.slow)])
+def test_stiffness_under_an_explicit_scheme_names_the_other(scheme):
     with pytest.raises(ValueError, match=r'stiff at t = .*scheme="rosenbrock"'):
-        built(reactions("dopri5")).gradient({"k": 0.04}, duration=4000, steps=1)
+        built(reactions(scheme)).gradient({"k": 0.04}, duration=4000, steps=1)
 
 
 @pytest.mark.slow
@@ -194,6 +199,23 @@ def test_what_starts_from_nothing_and_an_integrand_that_is_all_error():
 def test_float32_meets_its_own_tolerance():
     result = built(Cycle, "numba", "float32").gradient(PARAMS, seen=SEEN, times=TIMES + 1e9)
     assert_gradient(result, cycle_loss, PARAMS, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_eighth_order_keeps_to_its_tolerance_across_a_kink_wherever_that_lies():
+    class Brake(sg.Model, scheme="rk8"):
+        a, k, limit, x = sg.param(), sg.param(), sg.data(), sg.state()
+        x.d = (a - k * sg.Max(x - limit, 0)) * sg.dt
+        loss = x.final
+
+    limits = np.linspace(0.05, 3.5, 300)
+    left = 2 - limits / 2
+    expected = -2 * (1 - np.exp(-left)) + 2 * left * np.exp(-left)
+    for tolerance in (1e-5, 1e-8):
+        call = {"limit": limits, "duration": 2, "steps": 1, "tolerance": tolerance, "per_example": True}
+        grad = built(Brake).gradient({"a": 2, "k": 1}, **call).grad
+        np.testing.assert_allclose(grad["k"], expected, atol=100 * tolerance, rtol=0)
+        np.testing.assert_allclose(grad["a"], 1 - (1 - limits / 2) * np.exp(-left), atol=100 * tolerance, rtol=0)
 
 
 def test_a_jump_in_the_states_is_refused_and_of_a_kink_only_the_hessian():

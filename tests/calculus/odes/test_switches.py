@@ -48,7 +48,9 @@ def infused(k, begin, end):
     return ((3 * (1 - np.exp(-k * (6 - begin))) - 2 * (1 - np.exp(-k * (6 - end)))) / k) ** 2
 
 
-@pytest.mark.parametrize("scheme", ["dopri5", pytest.param("rosenbrock", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "scheme", ["dopri5", *(pytest.param(x, marks=pytest.mark.slow) for x in ("rk8", "rosenbrock"))]
+)
 @ON_BOTH
 def test_derivatives_follow_switches_that_move_even_onto_each_other_or_a_step_s_end(scheme, backend):
     module, call = built(infusion(scheme), backend), {"times": [0, 2, 2, 6]}
