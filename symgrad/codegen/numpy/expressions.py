@@ -6,6 +6,7 @@ import itertools
 
 from ...ir import INPUT, DType, Level, Node, Role, constant
 from ...ir.index_maps import IndexMap
+from ...ir.lengths import clocks_in
 from ...ir.operations import arrays, product, timeline
 from ...ir.operations.arrays import gather
 from ...ir.operations.elementwise import ELEMENTWISE, Elementwise, multiply, scale, sigmoid, where
@@ -51,6 +52,13 @@ def is_subscript(view: IndexMap) -> bool:
 
 def _first_picked(view: IndexMap) -> int:
     return next(axis for axis, at in enumerate(view.coordinates) if at.pick)
+
+
+def _varies_by_length_alone(node: Node) -> bool:
+    """As `ones(steps)` does. No operand then gives it the axis of rows."""
+    if node.level is not Level.ROW or node.op is INPUT or not clocks_in(*node.shape):
+        return False
+    return all(x.level is Level.CALL or (node.op is as_int64 and x.op is arrays.arange) for x in node.operands)
 
 
 class Expressions:
@@ -132,7 +140,10 @@ class Expressions:
             return self._product(node)
         if isinstance(node.op, Opaque):
             return self._call(node, node.op)
-        return Phrase(self._array_operation(node) if node.operands else self._source(node))
+        text = self._array_operation(node) if node.operands else self._source(node)
+        if _varies_by_length_alone(node):
+            text = f"rows.full({', '.join([text, *self.names.shape(node.shape)])})"
+        return Phrase(text)
 
     def _source(self, node: Node, dtype: str = "real") -> str:
         if node.op is arrays.arange:

@@ -56,3 +56,20 @@ def test_padding_reaches_nothing(use, is_masked):
     np.testing.assert_allclose(whole.loss, sum(part.loss for part in parts))
     for name, gradient in whole.grad.items():
         np.testing.assert_allclose(gradient, sum(part.grad[name] for part in parts), atol=1e-10)
+
+
+@pytest.mark.parametrize("lengths", [[3, 3], [3, 1, 2]])
+def test_a_constant_as_long_as_a_stack_joins_it_and_is_a_result(lengths):
+    class Trend(sg.Model, backend="numpy"):
+        w, x = sg.param(3), sg.series(2)
+        design = sg.stack([sg.stack_over_time(x)[:, 0], sg.arange(sg.steps), sg.ones(sg.steps)], axis=1)
+        ramp = sg.output(sg.arange(sg.steps) * w[1])
+        loss = sg.sum(sg.pad(design @ w, (1, 0)) ** 2) / 2
+
+    module, w = sg.compile(Trend), np.array([0.5, -1, 2])
+    series = [np.random.default_rng(n).normal(size=(n, 2)) for n in lengths]
+    design = np.concatenate([np.c_[x[:, 0], np.arange(len(x)), np.ones(len(x))] for x in series])
+    result = module.gradient({"w": w}, x=series, wrt=["w", "x"])
+    np.testing.assert_allclose(result.grad["w"], design.T @ design @ w)
+    np.testing.assert_allclose(result.grad["x"][0], np.outer(design[:3] @ w, [w[0], 0]))
+    assert module.forward({"w": w}, x=series).outputs["ramp"][0].tolist() == [0, -1, -2]
