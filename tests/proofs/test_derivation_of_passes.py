@@ -208,3 +208,16 @@ def test_many_passes_print_in_proportion():
     short, long = printed(6), printed(60)
     assert sum(line.startswith("Pass") for line in long) == 2 * 60
     assert len("".join(long)) < 12 * len("".join(short))
+
+
+def test_a_lag_of_whole_steps_keeps_its_state_among_substeps():
+    class Delayed(sg.Model, scheme="euler", times="any"):
+        visits = sg.clock()
+        k, dose, earlier, x = sg.param(), sg.series(), sg.series(clock=visits), sg.state()
+        x.init = sg.sum_over_time(k * sg.lag(earlier))
+        x.d = (sg.lag(dose) - k * x) * sg.dt
+        loss = (sg.lag(x.next) - dose) ** 2
+
+    page = str(sg.derive(Delayed))
+    assert "lag_2[t] = where(is_last[t] ≠ 0, dose[t], lag_2[t-1])" in page
+    assert "lag_1" not in page

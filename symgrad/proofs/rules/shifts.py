@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 
+from ...calculus.diffusions.substeps import is_on_mesh
 from ...ir import Equations, Level, Node, Operation, Role, Shape, Specification, topological_order
 from ...ir.operations.delays import delay_of
 
@@ -41,9 +42,12 @@ shift = _Shift()
 
 def with_shifts(model: Specification, equations: Equations) -> tuple[Specification, Equations]:
     """The model without the states of its lags, and equations with a shift for each lag. No call is resumed."""
-    if not model.lags:
-        return model, equations
     states = {name: model.leaves[name] for name in model.lags}
+    if is_on_mesh(model):
+        # There the page counts substeps, so a lag of whole steps is no shift.
+        states = {name: state for name, state in states.items() if state.level is not Level.STEP}
+    if not states:
+        return model, equations
     hidden, finals = set(states.values()), set(map(Role.FINAL.of, states))
     own_names = {*states, *(f"{name}.next" for name in states)}
     names = {node: name for node, name in equations.names.items() if name not in own_names}
@@ -66,6 +70,5 @@ def with_shifts(model: Specification, equations: Equations) -> tuple[Specificati
     kept = {state: rule for state, rule in equations.recurrences.items() if state not in hidden}
     shifted = Equations(results | delayed, kept, names).rebuild(lambda node, _: rebuilt(node))
     leaves = {name: node for name, node in model.leaves.items() if node not in hidden}
-    return dataclasses.replace(model, leaves=leaves, lags=()), shifted.with_results(
-        {k: new[x] for k, x in results.items()}
-    )
+    model = dataclasses.replace(model, leaves=leaves, lags=tuple(name for name in model.lags if name not in states))
+    return model, shifted.with_results({key: new[x] for key, x in results.items()})
