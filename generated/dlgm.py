@@ -1679,20 +1679,75 @@ def per_example_wide(kernel):
     G1_packed.pack(G1)
     W_in1_packed.pack(W_in1)
     W_out1_packed.pack(W_out1)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
+    with kernel.wanted(
+        "grad:v",
+        "grad:W_features",
+        "grad:b_features",
+        "grad:W_mu1",
+        "grad:b_mu1",
+        "grad:W_d1",
+        "grad:b_d1",
+        "grad:W_mu2",
+        "grad:b_mu2",
+        "grad:W_d2",
+        "grad:b_d2",
+        "grad:G2",
+        "grad:W_in2",
+        "grad:b_in2",
+        "grad:W_out2",
+        "grad:b_out2",
+        "grad:G1",
+        "grad:W_in1",
+        "grad:b_in1",
+    ):
         W_out1_T_packed.pack(W_out1, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1"):
+    with kernel.wanted(
+        "grad:v",
+        "grad:W_features",
+        "grad:b_features",
+        "grad:W_mu1",
+        "grad:b_mu1",
+        "grad:W_d1",
+        "grad:b_d1",
+        "grad:W_mu2",
+        "grad:b_mu2",
+        "grad:W_d2",
+        "grad:b_d2",
+        "grad:G2",
+        "grad:W_in2",
+        "grad:b_in2",
+        "grad:W_out2",
+        "grad:b_out2",
+        "grad:G1",
+    ):
         W_in1_T_packed.pack(W_in1, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
+    with kernel.wanted(
+        "grad:v",
+        "grad:W_features",
+        "grad:b_features",
+        "grad:W_mu2",
+        "grad:b_mu2",
+        "grad:W_d2",
+        "grad:b_d2",
+        "grad:G2",
+        "grad:W_in2",
+        "grad:b_in2",
+    ):
         W_out2_T_packed.pack(W_out2, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"):
+    with kernel.wanted(
+        "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"
+    ):
         W_in2_T_packed.pack(W_in2, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"):
+    with kernel.wanted(
+        "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"
+    ):
         G2_T_packed.pack(G2, transposed=True)
     with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_mu2_T_packed.pack(W_mu2, transposed=True)
         W_d2_T_packed.pack(W_d2, transposed=True)
-    with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
+    with kernel.wanted(
+        "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"
+    ):
         G1_T_packed.pack(G1, transposed=True)
     with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
         W_mu1_T_packed.pack(W_mu1, transposed=True)
@@ -1763,24 +1818,106 @@ def per_example_wide(kernel):
             misfit = misfit_so_far.value
             divergence = 0.5 * (t4[p] - t3[p]) + 0.5 * (t8[p] - t7[p])
             loss_sum.add(divergence + misfit, p)
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+                "grad:W_out1",
+                "grad:b_out1",
+            ):
                 for j in kernel.along(D):
                     eta = W_out1_hidden1[p, j] + b_out1[p, j]
                     sigmoid_eta = sigmoid(eta)
                     d_b_out1[p, j] = sigmoid_eta - v[p, j]
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
+        with kernel.wanted(
+            "grad:v",
+            "grad:W_features",
+            "grad:b_features",
+            "grad:W_mu1",
+            "grad:b_mu1",
+            "grad:W_d1",
+            "grad:b_d1",
+            "grad:W_mu2",
+            "grad:b_mu2",
+            "grad:W_d2",
+            "grad:b_d2",
+            "grad:G2",
+            "grad:W_in2",
+            "grad:b_in2",
+            "grad:W_out2",
+            "grad:b_out2",
+            "grad:G1",
+            "grad:W_in1",
+            "grad:b_in1",
+        ):
             W_out1_T_packed.multiply(group, d_hidden1, d_b_out1)
             for p, j in group.entries(H):
                 d_b_in1[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1"):
+        with kernel.wanted(
+            "grad:v",
+            "grad:W_features",
+            "grad:b_features",
+            "grad:W_mu1",
+            "grad:b_mu1",
+            "grad:W_d1",
+            "grad:b_d1",
+            "grad:W_mu2",
+            "grad:b_mu2",
+            "grad:W_d2",
+            "grad:b_d2",
+            "grad:G2",
+            "grad:W_in2",
+            "grad:b_in2",
+            "grad:W_out2",
+            "grad:b_out2",
+            "grad:G1",
+        ):
             W_in1_T_packed.multiply(group, d_b_out2, d_b_in1)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
+        with kernel.wanted(
+            "grad:v",
+            "grad:W_features",
+            "grad:b_features",
+            "grad:W_mu2",
+            "grad:b_mu2",
+            "grad:W_d2",
+            "grad:b_d2",
+            "grad:G2",
+            "grad:W_in2",
+            "grad:b_in2",
+        ):
             W_out2_T_packed.multiply(group, d_hidden2, d_b_out2)
             for p, j in group.entries(H):
                 d_b_in2[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"):
+        with kernel.wanted(
+            "grad:v",
+            "grad:W_features",
+            "grad:b_features",
+            "grad:W_mu2",
+            "grad:b_mu2",
+            "grad:W_d2",
+            "grad:b_d2",
+            "grad:G2",
+        ):
             W_in2_T_packed.multiply(group, d_h2, d_b_in2)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"):
+        with kernel.wanted(
+            "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"
+        ):
             G2_T_packed.multiply(group, d_xi2, d_h2)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2"):
             for p, j in group.entries(K2):
@@ -1796,7 +1933,9 @@ def per_example_wide(kernel):
                 d_b_d2[p, j] = -(t11 * 0.5)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features"):
             W_d2_T_packed.multiply(group, W_d2_T_d_b_d2, d_b_d2)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
+        with kernel.wanted(
+            "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"
+        ):
             G1_T_packed.multiply(group, d_xi1, d_b_out2)
         with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1"):
             for p, j in group.entries(K1):
@@ -1818,7 +1957,29 @@ def per_example_wide(kernel):
                 d_b_features[p, j] = where(W_features_v[p, j] + b_features[p, j] > 0.0, d_features, 0.0)
         with kernel.wanted("grad:v"):
             W_features_T_packed.multiply(group, W_features_T_d_b_features, d_b_features)
-        with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"):
+        with kernel.wanted(
+            "grad:v",
+            "grad:W_features",
+            "grad:b_features",
+            "grad:W_mu1",
+            "grad:b_mu1",
+            "grad:W_d1",
+            "grad:b_d1",
+            "grad:W_mu2",
+            "grad:b_mu2",
+            "grad:W_d2",
+            "grad:b_d2",
+            "grad:G2",
+            "grad:W_in2",
+            "grad:b_in2",
+            "grad:W_out2",
+            "grad:b_out2",
+            "grad:G1",
+            "grad:W_in1",
+            "grad:b_in1",
+            "grad:W_out1",
+            "grad:b_out1",
+        ):
             for p in group.points():
                 with kernel.wanted("grad:v"):
                     for j in kernel.along(D):
@@ -2135,12 +2296,54 @@ def per_example_lanes(kernel):
             misfit = misfit_so_far.value
             divergence = 0.5 * (t3 - t4) + 0.5 * (t7 - t8)
             loss_sum.add(divergence + misfit, p)
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+                "grad:W_out1",
+                "grad:b_out1",
+            ):
                 for j in kernel.along(D):
                     eta = W_out1_hidden1[p, j] + b_out1[p, j]
                     sigmoid_eta = sigmoid(eta)
                     d_b_out1[p, j] = sigmoid_eta - v[p, j]
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+            ):
                 for i in kernel.along(H):
                     d_hidden1_so_far = kernel.running(p, "sum")
                     for j in kernel.each(D):
@@ -2148,13 +2351,42 @@ def per_example_lanes(kernel):
                     d_hidden1[p, i] = d_hidden1_so_far.value
                 for j in kernel.along(H):
                     d_b_in1[p, j] = where(W_in1_h1[p, j] + b_in1[p, j] > 0.0, d_hidden1[p, j], 0.0)
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+            ):
                 for i in kernel.along(K1):
                     d_b_out2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(H):
                         d_b_out2_so_far.add(W_in1[p, j, i] * d_b_in1[p, j], j)
                     d_b_out2[p, i] = d_b_out2_so_far.value
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+            ):
                 for i in kernel.along(H):
                     d_hidden2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K1):
@@ -2162,13 +2394,24 @@ def per_example_lanes(kernel):
                     d_hidden2[p, i] = d_hidden2_so_far.value
                 for j in kernel.along(H):
                     d_b_in2[p, j] = where(W_in2_h2[p, j] + b_in2[p, j] > 0.0, d_hidden2[p, j], 0.0)
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2"):
+            with kernel.wanted(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+            ):
                 for i in kernel.along(K2):
                     d_h2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(H):
                         d_h2_so_far.add(W_in2[p, j, i] * d_b_in2[p, j], j)
                     d_h2[p, i] = d_h2_so_far.value
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"):
+            with kernel.wanted(
+                "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2"
+            ):
                 for i in kernel.along(K2):
                     d_xi2_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K2):
@@ -2196,7 +2439,9 @@ def per_example_lanes(kernel):
                     for j in kernel.each(K2):
                         W_d2_T_d_b_d2_so_far.add(W_d2[p, j, i] * d_b_d2[p, j], j)
                     W_d2_T_d_b_d2[p, i] = W_d2_T_d_b_d2_so_far.value
-            with kernel.wanted("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"):
+            with kernel.wanted(
+                "grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1"
+            ):
                 for i in kernel.along(K1):
                     d_xi1_so_far = kernel.running(p, "sum")
                     for j in kernel.each(K1):
@@ -2487,9 +2732,47 @@ def pullback_wide(kernel):
     t48 = kernel.outer_accumulator(SHARED, K1, K1)
     t49 = kernel.outer_accumulator(SHARED, H, K1)
     t51 = kernel.outer_accumulator(SHARED, D, H)
-    kernel.keep(ROW, W_features_v, W_mu2_features, t6, xi2_noise, h2, W_in2_h2, W_mu1_features, t10, xi1_noise, W_out2_hidden2, G1_xi1, W_in1_h1, exp_log_d2, W_out1_hidden1, exp_log_d1)
+    kernel.keep(
+        ROW,
+        W_features_v,
+        W_mu2_features,
+        t6,
+        xi2_noise,
+        h2,
+        W_in2_h2,
+        W_mu1_features,
+        t10,
+        xi1_noise,
+        W_out2_hidden2,
+        G1_xi1,
+        W_in1_h1,
+        exp_log_d2,
+        W_out1_hidden1,
+        exp_log_d1,
+    )
     if kernel.phase == FORWARD:
-        kernel.leave_idle(d_W_features_sum, d_b_features_sum, d_W_mu1_sum, d_b_mu1_sum, d_W_d1_sum, d_b_d1_sum, d_W_mu2_sum, d_b_mu2_sum, d_W_d2_sum, d_b_d2_sum, t43, t44, t45, t46, t47, t48, t49, t50, t51, t52)
+        kernel.leave_idle(
+            d_W_features_sum,
+            d_b_features_sum,
+            d_W_mu1_sum,
+            d_b_mu1_sum,
+            d_W_d1_sum,
+            d_b_d1_sum,
+            d_W_mu2_sum,
+            d_b_mu2_sum,
+            d_W_d2_sum,
+            d_b_d2_sum,
+            t43,
+            t44,
+            t45,
+            t46,
+            t47,
+            t48,
+            t49,
+            t50,
+            t51,
+            t52,
+        )
     p = kernel.allocate()
     if kernel.phase != BACKWARD:
         W_features_packed.pack(W_features)
@@ -2951,9 +3234,47 @@ def pullback_lanes(kernel):
     t52 = kernel.accumulator(SHARED, D, H)
     t23 = kernel.accumulator(SHARED, D)
     loss_sum = kernel.accumulator(SHARED)
-    kernel.keep(ROW, W_features_v, W_mu2_features, t6, xi2_noise, h2, W_in2_h2, W_mu1_features, t10, xi1_noise, W_out2_hidden2, G1_xi1, W_in1_h1, exp_log_d2, W_out1_hidden1, exp_log_d1)
+    kernel.keep(
+        ROW,
+        W_features_v,
+        W_mu2_features,
+        t6,
+        xi2_noise,
+        h2,
+        W_in2_h2,
+        W_mu1_features,
+        t10,
+        xi1_noise,
+        W_out2_hidden2,
+        G1_xi1,
+        W_in1_h1,
+        exp_log_d2,
+        W_out1_hidden1,
+        exp_log_d1,
+    )
     if kernel.phase == FORWARD:
-        kernel.leave_idle(t23, t25, t27, d_b_mu2_sum, d_b_d2_sum, t39, d_b_mu1_sum, d_b_d1_sum, d_b_features_sum, d_W_features_sum, d_W_mu1_sum, d_W_d1_sum, t47, d_W_mu2_sum, d_W_d2_sum, t48, t49, t50, t51, t52)
+        kernel.leave_idle(
+            t23,
+            t25,
+            t27,
+            d_b_mu2_sum,
+            d_b_d2_sum,
+            t39,
+            d_b_mu1_sum,
+            d_b_d1_sum,
+            d_b_features_sum,
+            d_W_features_sum,
+            d_W_mu1_sum,
+            d_W_d1_sum,
+            t47,
+            d_W_mu2_sum,
+            d_W_d2_sum,
+            t48,
+            t49,
+            t50,
+            t51,
+            t52,
+        )
     p = kernel.allocate()
     if kernel.phase != FORWARD:
         t19[p] = t19_ = rounded(d_divergence[p] * 0.5)
@@ -7426,9 +7747,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -7688,9 +8007,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -8405,9 +8722,7 @@ class SampledInterface(SeededInterface):
 
     def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and the steps of any differences."""
-        return (
-            arrays
-        )
+        return arrays
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
@@ -13439,8 +13754,7 @@ DESCRIPTION = Description(
     is_random=True,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "v": Field("data", PER_ROW, ("D",)),
         "W_features": Field("param", PER_CALL, ("H", "D")),
@@ -13453,14 +13767,54 @@ DESCRIPTION = Description(
         "b_mu2": Field("param", PER_CALL, ("K2",)),
         "W_d2": Field("param", PER_CALL, ("K2", "H")),
         "b_d2": Field("param", PER_CALL, ("K2",)),
-        "G2": Field("param", PER_CALL, ("K2", "K2"), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `G2` moves that kink, so the second derivatives for `G2` would be biased\n    body[name] = value\nFix: let `G2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(G2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `G2` out of `wrt`"),
-        "W_in2": Field("param", PER_CALL, ("H", "K2"), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_in2` moves that kink, so the second derivatives for `W_in2` would be biased\n    body[name] = value\nFix: let `W_in2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_in2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_in2` out of `wrt`"),
-        "b_in2": Field("param", PER_CALL, ("H",), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_in2` moves that kink, so the second derivatives for `b_in2` would be biased\n    body[name] = value\nFix: let `b_in2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_in2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_in2` out of `wrt`"),
-        "W_out2": Field("param", PER_CALL, ("K1", "H"), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_out2` moves that kink, so the second derivatives for `W_out2` would be biased\n    body[name] = value\nFix: let `W_out2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_out2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_out2` out of `wrt`"),
-        "b_out2": Field("param", PER_CALL, ("K1",), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_out2` moves that kink, so the second derivatives for `b_out2` would be biased\n    body[name] = value\nFix: let `b_out2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_out2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_out2` out of `wrt`"),
-        "G1": Field("param", PER_CALL, ("K1", "K1"), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `G1` moves that kink, so the second derivatives for `G1` would be biased\n    body[name] = value\nFix: let `G1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(G1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `G1` out of `wrt`"),
-        "W_in1": Field("param", PER_CALL, ("H", "K1"), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_in1` moves that kink, so the second derivatives for `W_in1` would be biased\n    body[name] = value\nFix: let `W_in1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_in1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_in1` out of `wrt`"),
-        "b_in1": Field("param", PER_CALL, ("H",), no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_in1` moves that kink, so the second derivatives for `b_in1` would be biased\n    body[name] = value\nFix: let `b_in1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_in1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_in1` out of `wrt`"),
+        "G2": Field(
+            "param",
+            PER_CALL,
+            ("K2", "K2"),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `G2` moves that kink, so the second derivatives for `G2` would be biased\n    body[name] = value\nFix: let `G2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(G2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `G2` out of `wrt`",
+        ),
+        "W_in2": Field(
+            "param",
+            PER_CALL,
+            ("H", "K2"),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_in2` moves that kink, so the second derivatives for `W_in2` would be biased\n    body[name] = value\nFix: let `W_in2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_in2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_in2` out of `wrt`",
+        ),
+        "b_in2": Field(
+            "param",
+            PER_CALL,
+            ("H",),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_in2` moves that kink, so the second derivatives for `b_in2` would be biased\n    body[name] = value\nFix: let `b_in2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_in2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_in2` out of `wrt`",
+        ),
+        "W_out2": Field(
+            "param",
+            PER_CALL,
+            ("K1", "H"),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_out2` moves that kink, so the second derivatives for `W_out2` would be biased\n    body[name] = value\nFix: let `W_out2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_out2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_out2` out of `wrt`",
+        ),
+        "b_out2": Field(
+            "param",
+            PER_CALL,
+            ("K1",),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_out2` moves that kink, so the second derivatives for `b_out2` would be biased\n    body[name] = value\nFix: let `b_out2` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_out2), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_out2` out of `wrt`",
+        ),
+        "G1": Field(
+            "param",
+            PER_CALL,
+            ("K1", "K1"),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `G1` moves that kink, so the second derivatives for `G1` would be biased\n    body[name] = value\nFix: let `G1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(G1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `G1` out of `wrt`",
+        ),
+        "W_in1": Field(
+            "param",
+            PER_CALL,
+            ("H", "K1"),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `W_in1` moves that kink, so the second derivatives for `W_in1` would be biased\n    body[name] = value\nFix: let `W_in1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(W_in1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `W_in1` out of `wrt`",
+        ),
+        "b_in1": Field(
+            "param",
+            PER_CALL,
+            ("H",),
+            no_hessian="dlgm.py, line 103, in `hidden1`: a draw can cross the kink of this `relu`, and `b_in1` moves that kink, so the second derivatives for `b_in1` would be biased\n    body[name] = value\nFix: let `b_in1` act through the draw's mean or scale, as in `z = sg.normal(sg.log(b_in1), …)` and `sg.relu(sg.exp(z) - 1)`; or round the kink, as `sg.softplus` does; or leave `b_in1` out of `wrt`",
+        ),
         "W_out1": Field("param", PER_CALL, ("D", "H")),
         "b_out1": Field("param", PER_CALL, ("D",)),
         "log_weight": Field("output", PER_ROW, sampled=True),
@@ -13468,8 +13822,7 @@ DESCRIPTION = Description(
         "noise:xi1": Field("noise", PER_ROW, ("K1",), sampled=True),
         "baseline:loss_of_bend": Field("baseline", PER_ROW),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -13504,7 +13857,10 @@ DESCRIPTION = Description(
             },
             added=(),
             work="2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 79",
-            costs={"wide": "2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 6559", "lanes": "8*D*H + 74*D + 16*H*K1 + 12*H*K2 + 18*H + 4*K1**2 + 206*K1 + 4*K2**2 + 200*K2 + 79"},
+            costs={
+                "wide": "2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 6559",
+                "lanes": "8*D*H + 74*D + 16*H*K1 + 12*H*K2 + 18*H + 4*K1**2 + 206*K1 + 4*K2**2 + 200*K2 + 79",
+            },
             footprint="6*D + 9*H + 26*K1 + 23*K2 + 17",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
@@ -13539,13 +13895,38 @@ DESCRIPTION = Description(
                 "noise:xi2": PER_ROW,
                 "noise:xi1": PER_ROW,
             },
-            sums=("loss", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"),
+            sums=(
+                "loss",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+                "grad:W_out1",
+                "grad:b_out1",
+            ),
             results={
                 "grad:v": PER_ROW,
             },
             added=("grad:v",),
             work="6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 23",
-            costs={"wide": "5*D*H + 61*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9223", "lanes": "20*D*H + 101*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
+            costs={
+                "wide": "5*D*H + 61*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9223",
+                "lanes": "20*D*H + 101*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23",
+            },
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
@@ -13604,9 +13985,34 @@ DESCRIPTION = Description(
                 "grad:W_out1": PER_ROW,
                 "grad:b_out1": PER_ROW,
             },
-            added=("grad:v", "grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"),
+            added=(
+                "grad:v",
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+                "grad:W_out1",
+                "grad:b_out1",
+            ),
             work="6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 23",
-            costs={"wide": "6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9383", "lanes": "24*D*H + 104*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
+            costs={
+                "wide": "6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9383",
+                "lanes": "24*D*H + 104*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23",
+            },
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             kernels={
@@ -13643,13 +14049,37 @@ DESCRIPTION = Description(
                 "b_out1": PER_CALL,
                 "weight:penalty": PER_CALL,
             },
-            sums=("grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:G2", "grad:W_in2", "grad:b_in2", "grad:W_out2", "grad:b_out2", "grad:G1", "grad:W_in1", "grad:b_in1", "grad:W_out1", "grad:b_out1"),
+            sums=(
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:G2",
+                "grad:W_in2",
+                "grad:b_in2",
+                "grad:W_out2",
+                "grad:b_out2",
+                "grad:G1",
+                "grad:W_in1",
+                "grad:b_in1",
+                "grad:W_out1",
+                "grad:b_out1",
+            ),
             results={
                 "grad:v": PER_ROW,
             },
             added=("grad:v",),
             work="6*D*H + 73*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 338*K1 + 3*K2**2 + 332*K2 + 98",
-            costs={"wide": "6*D*H + 73*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 338*K1 + 3*K2**2 + 332*K2 + 17138", "lanes": "24*D*H + 113*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 338*K1 + 12*K2**2 + 332*K2 + 138"},
+            costs={
+                "wide": "6*D*H + 73*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 338*K1 + 3*K2**2 + 332*K2 + 17138",
+                "lanes": "24*D*H + 113*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 338*K1 + 12*K2**2 + 332*K2 + 138",
+            },
             footprint="13*D + 24*H + 72*K1 + 69*K2 + 24",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
             has_phases=True,
@@ -13706,12 +14136,27 @@ DESCRIPTION = Description(
                 "baseline:loss_of_bend": PER_ROW,
                 "weight:penalty": PER_CALL,
             },
-            sums=("grad:W_features", "grad:b_features", "grad:W_mu1", "grad:b_mu1", "grad:W_d1", "grad:b_d1", "grad:W_mu2", "grad:b_mu2", "grad:W_d2", "grad:b_d2", "grad:W_out1", "grad:b_out1"),
-            results={
-            },
+            sums=(
+                "grad:W_features",
+                "grad:b_features",
+                "grad:W_mu1",
+                "grad:b_mu1",
+                "grad:W_d1",
+                "grad:b_d1",
+                "grad:W_mu2",
+                "grad:b_mu2",
+                "grad:W_d2",
+                "grad:b_d2",
+                "grad:W_out1",
+                "grad:b_out1",
+            ),
+            results={},
             added=(),
             work="9*D*H + 67*D + 22*H*K1 + 18*H*K2 + 144*H + 4*K1**2 + 407*K1 + 4*K2**2 + 392*K2 + 50",
-            costs={"wide": "9*D*H + 67*D + 22*H*K1 + 18*H*K2 + 144*H + 4*K1**2 + 407*K1 + 4*K2**2 + 392*K2 + 24370", "lanes": "36*D*H + 107*D + 88*H*K1 + 72*H*K2 + 144*H + 16*K1**2 + 407*K1 + 16*K2**2 + 392*K2 + 50"},
+            costs={
+                "wide": "9*D*H + 67*D + 22*H*K1 + 18*H*K2 + 144*H + 4*K1**2 + 407*K1 + 4*K2**2 + 392*K2 + 24370",
+                "lanes": "36*D*H + 107*D + 88*H*K1 + 72*H*K2 + 144*H + 16*K1**2 + 407*K1 + 16*K2**2 + 392*K2 + 50",
+            },
             footprint="19*D + 66*H + 96*K1 + 88*K2 + 24",
             weights=("4*D*H + 8*H*K1 + 6*H*K2 + 2*K1**2 + 2*K2**2", "0"),
             kernels={
@@ -13771,7 +14216,10 @@ DESCRIPTION = Description(
             },
             added=("baseline:loss_of_bend",),
             work="5*D*H + 43*D + 12*H*K1 + 9*H*K2 + 51*H + 3*K1**2 + 215*K1 + 3*K2**2 + 200*K2 + 1",
-            costs={"wide": "5*D*H + 43*D + 12*H*K1 + 9*H*K2 + 51*H + 3*K1**2 + 215*K1 + 3*K2**2 + 200*K2 + 8241", "lanes": "20*D*H + 83*D + 48*H*K1 + 36*H*K2 + 51*H + 12*K1**2 + 215*K1 + 12*K2**2 + 200*K2 + 1"},
+            costs={
+                "wide": "5*D*H + 43*D + 12*H*K1 + 9*H*K2 + 51*H + 3*K1**2 + 215*K1 + 3*K2**2 + 200*K2 + 8241",
+                "lanes": "20*D*H + 83*D + 48*H*K1 + 36*H*K2 + 51*H + 12*K1**2 + 215*K1 + 12*K2**2 + 200*K2 + 1",
+            },
             footprint="11*D + 25*H + 37*K1 + 29*K2 + 1",
             weights=("4*D*H + 8*H*K1 + 6*H*K2 + 2*K1**2 + 2*K2**2", "0"),
             kernels={

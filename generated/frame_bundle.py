@@ -1340,12 +1340,16 @@ def gradient_lanes(kernel):
     for i in kernel.around(2, 2):
         for j in kernel.along(2):
             t260 = rounded(-(frame_init[p, i, j] * t255[p]))
-            t261_so_far.add(where((d_frame_init_sum[p, i, j] == 0.0) | (t260 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t260), i, j)
+            t261_so_far.add(
+                where((d_frame_init_sum[p, i, j] == 0.0) | (t260 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t260), i, j
+            )
     t261 = t261_so_far.value
     for i in kernel.around(2, 2):
         t263_so_far = kernel.running(p, "sum")
         for j in kernel.each(2):
-            t262 = where((d_frame_init_sum[p, j, i] == 0.0) | (t256[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t255[p])
+            t262 = where(
+                (d_frame_init_sum[p, j, i] == 0.0) | (t256[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t255[p]
+            )
             t263_so_far.add(where(real(j) == real(i), t262, 0.0), j)
         t263[p, i] = t263_so_far.value
     t264 = rounded(-(t253[p] * t253[p]))
@@ -1759,7 +1763,16 @@ def per_example_lanes(kernel):
                     t90_so_far.add(final_frame_2_, i, j)
             t90 = t90_so_far.value
             t91.add(where(isnan(t90 - t90), 1.0, real(0.0)), p)
-            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
+            with kernel.wanted(
+                "grad:radius",
+                "grad:start",
+                "grad:x",
+                "grad:frame",
+                "watch:per_example.0",
+                "watch:per_example.1",
+                "watch:per_example.2",
+                "watch:per_example.3",
+            ):
                 t92[p, 0] = -t80
                 t92[p, 1] = 0.0
             with kernel.wanted("final:x"):
@@ -1769,7 +1782,16 @@ def per_example_lanes(kernel):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         final_frame[p, i, j] = final_frame_2[p, i, j]
-            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
+            with kernel.wanted(
+                "grad:radius",
+                "grad:start",
+                "grad:x",
+                "grad:frame",
+                "watch:per_example.0",
+                "watch:per_example.1",
+                "watch:per_example.2",
+                "watch:per_example.3",
+            ):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         d_frame_next[p, i, j] = 0.0
@@ -1779,7 +1801,16 @@ def per_example_lanes(kernel):
         def backward_sweep(block):
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
+                    with kernel.wanted(
+                        "grad:radius",
+                        "grad:start",
+                        "grad:x",
+                        "grad:frame",
+                        "watch:per_example.0",
+                        "watch:per_example.1",
+                        "watch:per_example.2",
+                        "watch:per_example.3",
+                    ):
                         for i in kernel.around(2, 2):
                             for j in kernel.along(2):
                                 t93[p, i, j] = -(d_frame_next[p, i, j] * t67[p])
@@ -1950,7 +1981,14 @@ def per_example_lanes(kernel):
                 t183[p] = t174[p]
                 t184[p] = t175[p]
                 t185[p] = t176[p]
-            with kernel.wanted("grad:radius", "grad:start", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.3"):
+            with kernel.wanted(
+                "grad:radius",
+                "grad:start",
+                "grad:frame",
+                "watch:per_example.0",
+                "watch:per_example.1",
+                "watch:per_example.3",
+            ):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         final_d_frame_next[p, i, j] = d_frame_next[p, i, j]
@@ -1959,7 +1997,11 @@ def per_example_lanes(kernel):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         d_frame_init = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])
-                        t187_so_far.add(where((d_frame_init == 0.0) | (t186[p, i, j] == 0.0), 0.0, d_frame_init * t186[p, i, j]), i, j)
+                        t187_so_far.add(
+                            where((d_frame_init == 0.0) | (t186[p, i, j] == 0.0), 0.0, d_frame_init * t186[p, i, j]),
+                            i,
+                            j,
+                        )
                 t187[p] = t187_so_far.value
                 t188 = t177[p] + t178[p] + t179[p] + t180[p] + t187[p] + t181[p]
                 d_radius[p] = t188 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t189[p] * t190[p]
@@ -2511,7 +2553,11 @@ def tangent_lanes(kernel):
                     t123 = rounded(by_radius_x[p, 0] * t32)
                     t124 = (t78[p, 0] * t22 + t123 * t75[p, 0]) * radius[p] + t92
                     t125 = rounded(-(by_radius_x[p, 0] * t22))
-                    t126[p, 0] = t126_ = (t124 * 2.0 * radius[p] + t94) * t22 + t123 * t95 + ((t78[p, 0] * t32 + t125 * t75[p, 0]) * t21 + t31 * t96)
+                    t126[p, 0] = t126_ = (
+                        (t124 * 2.0 * radius[p] + t94) * t22
+                        + t123 * t95
+                        + ((t78[p, 0] * t32 + t125 * t75[p, 0]) * t21 + t31 * t96)
+                    )
                     t126[p, 1] = 0.0
                     t127 = rounded(t30 * 2.0)
                     t128 = rounded(-(t38 * t66))
@@ -2519,7 +2565,11 @@ def tangent_lanes(kernel):
                     t130 = rounded(t33[p, 0] * 0.5)
                     t131 = t126_ * 0.5 * t25 + t41 * t100 + (t129 * t42 + t130 * t99)
                     t132 = (t79[p, 0] * t22 + t123 * t76[p, 0]) * radius[p] + t103
-                    t133[p, 0] = t133_ = (t132 * 2.0 * radius[p] + t105) * t22 + t123 * t106 + ((t79[p, 0] * t32 + t125 * t76[p, 0]) * t21 + t31 * t107)
+                    t133[p, 0] = t133_ = (
+                        (t132 * 2.0 * radius[p] + t105) * t22
+                        + t123 * t106
+                        + ((t79[p, 0] * t32 + t125 * t76[p, 0]) * t21 + t31 * t107)
+                    )
                     t133[p, 1] = 0.0
                     t134 = (t132 * t20 + t127 * t104) * t40 + t128 * t109
                     t135 = t133_ * 0.5 * t25 + t41 * t111 + (t134 * t42 + t130 * t110)
@@ -2530,14 +2580,22 @@ def tangent_lanes(kernel):
                     t138 = rounded((t81[p, 0] * t22 + t137 * t75[p, 0]) * radius[p])
                     t139 = rounded(-(by_start_0_x[p, 0] * t22))
                     t140 = rounded(t48 * radius[p])
-                    t141[p, 0] = t141_ = t138 * 2.0 * radius[p] * t22 + t137 * t95 + ((t81[p, 0] * t32 + t139 * t75[p, 0]) * t21 + t140 * t96)
+                    t141[p, 0] = t141_ = (
+                        t138 * 2.0 * radius[p] * t22
+                        + t137 * t95
+                        + ((t81[p, 0] * t32 + t139 * t75[p, 0]) * t21 + t140 * t96)
+                    )
                     t141[p, 1] = 0.0
                     t142 = rounded(-(t51 * t66))
                     t143 = (t138 * t20 + t48 * t93) * t40 + t142 * t98
                     t144 = rounded(t49[p, 0] * 0.5)
                     t145 = t141_ * 0.5 * t25 + t52 * t100 + (t143 * t42 + t144 * t99)
                     t146 = rounded((t82[p, 0] * t22 + t137 * t76[p, 0]) * radius[p])
-                    t147[p, 0] = t147_ = t146 * 2.0 * radius[p] * t22 + t137 * t106 + ((t82[p, 0] * t32 + t139 * t76[p, 0]) * t21 + t140 * t107)
+                    t147[p, 0] = t147_ = (
+                        t146 * 2.0 * radius[p] * t22
+                        + t137 * t106
+                        + ((t82[p, 0] * t32 + t139 * t76[p, 0]) * t21 + t140 * t107)
+                    )
                     t147[p, 1] = 0.0
                     t148 = (t146 * t20 + t48 * t104) * t40 + t142 * t109
                     t149 = t147_ * 0.5 * t25 + t52 * t111 + (t148 * t42 + t144 * t110)
@@ -2548,14 +2606,22 @@ def tangent_lanes(kernel):
                     t152 = rounded((t84[p, 0] * t22 + t151 * t75[p, 0]) * radius[p])
                     t153 = rounded(-(by_start_1_x[p, 0] * t22))
                     t154 = rounded(t57 * radius[p])
-                    t155[p, 0] = t155_ = t152 * 2.0 * radius[p] * t22 + t151 * t95 + ((t84[p, 0] * t32 + t153 * t75[p, 0]) * t21 + t154 * t96)
+                    t155[p, 0] = t155_ = (
+                        t152 * 2.0 * radius[p] * t22
+                        + t151 * t95
+                        + ((t84[p, 0] * t32 + t153 * t75[p, 0]) * t21 + t154 * t96)
+                    )
                     t155[p, 1] = 0.0
                     t156 = rounded(-(t60 * t66))
                     t157 = (t152 * t20 + t57 * t93) * t40 + t156 * t98
                     t158 = rounded(t58[p, 0] * 0.5)
                     t159 = t155_ * 0.5 * t25 + t61 * t100 + (t157 * t42 + t158 * t99)
                     t160 = rounded((t85[p, 0] * t22 + t151 * t76[p, 0]) * radius[p])
-                    t161[p, 0] = t161_ = t160 * 2.0 * radius[p] * t22 + t151 * t106 + ((t85[p, 0] * t32 + t153 * t76[p, 0]) * t21 + t154 * t107)
+                    t161[p, 0] = t161_ = (
+                        t160 * 2.0 * radius[p] * t22
+                        + t151 * t106
+                        + ((t85[p, 0] * t32 + t153 * t76[p, 0]) * t21 + t154 * t107)
+                    )
                     t161[p, 1] = 0.0
                     t162 = (t160 * t20 + t57 * t104) * t40 + t156 * t109
                     t163 = t161_ * 0.5 * t25 + t61 * t111 + (t162 * t42 + t158 * t110)
@@ -2719,7 +2785,9 @@ def tangent_lanes(kernel):
                     t232[p, 0] = t135 * t76[p, 1] + t79[p, 1] * t112 + (t205[p, 1] * t88 + t43 * t201[p, 1])
                     t232[p, 1] = t231
                     t117 = rounded(-(t49[p, 0] * t35[p]))
-                    t69[p, 1] = -(t141[p, 0] * t35[p]) * t75[p, 1] + t81[p, 1] * t214 + (t207[p, 1] * t87 + t117 * t199[p, 1])
+                    t69[p, 1] = (
+                        -(t141[p, 0] * t35[p]) * t75[p, 1] + t81[p, 1] * t214 + (t207[p, 1] * t87 + t117 * t199[p, 1])
+                    )
                     t233 = t145 * t75[p, 0] + t81[p, 0] * t101 + (t207[p, 0] * t88 + t53 * t199[p, 0])
                     t234 = rounded(t49[p, 1] * 0.5)
                     t235 = t141[p, 1] * 0.5 * t25 + t52 * t220 + (t143 * t44 + t234 * t99)
@@ -2727,7 +2795,9 @@ def tangent_lanes(kernel):
                     t237 = t233 + t236
                     t238[p, 0] = t145 * t75[p, 1] + t81[p, 1] * t101 + (t207[p, 1] * t88 + t53 * t199[p, 1])
                     t238[p, 1] = t237
-                    t70[p, 1] = -(t147[p, 0] * t35[p]) * t76[p, 1] + t82[p, 1] * t216 + (t209[p, 1] * t87 + t117 * t201[p, 1])
+                    t70[p, 1] = (
+                        -(t147[p, 0] * t35[p]) * t76[p, 1] + t82[p, 1] * t216 + (t209[p, 1] * t87 + t117 * t201[p, 1])
+                    )
                     t239 = t149 * t76[p, 0] + t82[p, 0] * t112 + (t209[p, 0] * t88 + t53 * t201[p, 0])
                     t240 = t147[p, 1] * 0.5 * t25 + t52 * t228 + (t148 * t44 + t234 * t110)
                     t241 = t240 * t76[p, 1] + t82[p, 1] * t113 + (t209[p, 1] * t90 + t54 * t201[p, 1])
@@ -2735,7 +2805,9 @@ def tangent_lanes(kernel):
                     t243[p, 0] = t149 * t76[p, 1] + t82[p, 1] * t112 + (t209[p, 1] * t88 + t53 * t201[p, 1])
                     t243[p, 1] = t242
                     t120 = rounded(-(t58[p, 0] * t35[p]))
-                    t72[p, 1] = -(t155[p, 0] * t35[p]) * t75[p, 1] + t84[p, 1] * t214 + (t211[p, 1] * t87 + t120 * t199[p, 1])
+                    t72[p, 1] = (
+                        -(t155[p, 0] * t35[p]) * t75[p, 1] + t84[p, 1] * t214 + (t211[p, 1] * t87 + t120 * t199[p, 1])
+                    )
                     t244 = t159 * t75[p, 0] + t84[p, 0] * t101 + (t211[p, 0] * t88 + t62 * t199[p, 0])
                     t245 = rounded(t58[p, 1] * 0.5)
                     t246 = t155[p, 1] * 0.5 * t25 + t61 * t220 + (t157 * t44 + t245 * t99)
@@ -2743,7 +2815,9 @@ def tangent_lanes(kernel):
                     t248 = t244 + t247
                     t249[p, 0] = t159 * t75[p, 1] + t84[p, 1] * t101 + (t211[p, 1] * t88 + t62 * t199[p, 1])
                     t249[p, 1] = t248
-                    t73[p, 1] = -(t161[p, 0] * t35[p]) * t76[p, 1] + t85[p, 1] * t216 + (t213[p, 1] * t87 + t120 * t201[p, 1])
+                    t73[p, 1] = (
+                        -(t161[p, 0] * t35[p]) * t76[p, 1] + t85[p, 1] * t216 + (t213[p, 1] * t87 + t120 * t201[p, 1])
+                    )
                     t250 = t163 * t76[p, 0] + t85[p, 0] * t112 + (t213[p, 0] * t88 + t62 * t201[p, 0])
                     t251 = t161[p, 1] * 0.5 * t25 + t61 * t228 + (t162 * t44 + t245 * t110)
                     t252 = t251 * t76[p, 1] + t85[p, 1] * t113 + (t213[p, 1] * t90 + t63 * t201[p, 1])
@@ -2868,13 +2942,19 @@ def tangent_lanes(kernel):
                             frame_next_new = frame[p, i, j] + t263[p] * t292 - t179[p, i, j]
                             t293 = t268[p, i, j] + t269[p, i, j] + (t270[p, i, j] + t271[p, i, j])
                             t294 = t272[p, i, j] + t273[p, i, j] + (t274[p, i, j] + t275[p, i, j])
-                            by_radius_frame_next_new = by_radius_frame[p, i, j] + (-t293 - t294) * t263[p] - (t192[p, i, j] + t193[p, i, j])
+                            by_radius_frame_next_new = (
+                                by_radius_frame[p, i, j] + (-t293 - t294) * t263[p] - (t192[p, i, j] + t193[p, i, j])
+                            )
                             t295 = t276[p, i, j] + t277[p, i, j] + (t278[p, i, j] + t279[p, i, j])
                             t296 = t280[p, i, j] + t281[p, i, j] + (t282[p, i, j] + t283[p, i, j])
-                            by_start_0_frame_next_new = by_start_0_frame[p, i, j] + (-t295 - t296) * t263[p] - (t194[p, i, j] + t195[p, i, j])
+                            by_start_0_frame_next_new = (
+                                by_start_0_frame[p, i, j] + (-t295 - t296) * t263[p] - (t194[p, i, j] + t195[p, i, j])
+                            )
                             t297 = t284[p, i, j] + t285[p, i, j] + (t286[p, i, j] + t287[p, i, j])
                             t298 = t288[p, i, j] + t289[p, i, j] + (t290[p, i, j] + t291[p, i, j])
-                            by_start_1_frame_next_new = by_start_1_frame[p, i, j] + (-t297 - t298) * t263[p] - (t196[p, i, j] + t197[p, i, j])
+                            by_start_1_frame_next_new = (
+                                by_start_1_frame[p, i, j] + (-t297 - t298) * t263[p] - (t196[p, i, j] + t197[p, i, j])
+                            )
                             frame[p, i, j] = frame_next_new
                             by_radius_frame[p, i, j] = by_radius_frame_next_new
                             by_start_0_frame[p, i, j] = by_start_0_frame_next_new
@@ -2885,7 +2965,11 @@ def tangent_lanes(kernel):
                 t301.add(where(t300, 1.0, real(0.0)), p)
                 t302.add(where(~t300, 1.0, real(0.0)), p)
 
-        kernel.sweep(group, forward_sweep, [x, by_radius_x, by_start_0_x, by_start_1_x, frame, by_radius_frame, by_start_0_frame, by_start_1_frame])
+        kernel.sweep(
+            group,
+            forward_sweep,
+            [x, by_radius_x, by_start_0_x, by_start_1_x, frame, by_radius_frame, by_start_0_frame, by_start_1_frame],
+        )
         for p in group.points():
             t303_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
@@ -3876,11 +3960,15 @@ def sampled_hvp_lanes(kernel):
                         t223_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
                             t215 = t214[p] != 0.0
-                            t216 = where((carry_along_frame[p, i, j] == 0.0) | t215, 0.0, carry_along_frame[p, i, j] * t153[p])
+                            t216 = where(
+                                (carry_along_frame[p, i, j] == 0.0) | t215, 0.0, carry_along_frame[p, i, j] * t153[p]
+                            )
                             t217[p, i, j] = t217_ = -t216
                             t218 = where((d_frame_next[p, i, j] == 0.0) | t215, 0.0, d_frame_next[p, i, j] * t153[p])
                             t219[p, i, j] = t219_ = -t218
-                            negative_carry_along_frame[p, i, j] = negative_carry_along_frame_ = -carry_along_frame[p, i, j]
+                            negative_carry_along_frame[p, i, j] = negative_carry_along_frame_ = -carry_along_frame[
+                                p, i, j
+                            ]
                             t220_so_far.add(absolute(t217_), j)
                             negative_d_frame_next[p, i, j] = negative_d_frame_next_ = -d_frame_next[p, i, j]
                             t221_so_far.add(absolute(t219_), j)
@@ -3996,7 +4084,9 @@ def sampled_hvp_lanes(kernel):
                     t287 = t14[p, 0] == 0.0
                     t288 = t274[p, 1, 0] == 0.0
                     t289 = t14[p, 1] == 0.0
-                    t290 = where(t286 | t287, 0.0, t274[p, 1, 1] * t14[p, 0]) + where(t288 | t289, 0.0, t274[p, 1, 0] * t14[p, 1])
+                    t290 = where(t286 | t287, 0.0, t274[p, 1, 1] * t14[p, 0]) + where(
+                        t288 | t289, 0.0, t274[p, 1, 0] * t14[p, 1]
+                    )
                     t291 = t274[p, 0, 1] == 0.0
                     t292[p] = t292_ = -where(t291 | t289, 0.0, t274[p, 0, 1] * t14[p, 1])
                     t293 = where(t286 | t289, 0.0, t274[p, 1, 1] * t14[p, 1])
@@ -4004,7 +4094,9 @@ def sampled_hvp_lanes(kernel):
                     t295 = t23[p] == 0.0
                     t296 = t292_ == 0.0
                     t298 = t297[p] != 0.0
-                    t299[p, 0] = t299_ = where(t294 | t295, 0.0, t290 * t23[p]) * 0.5 + where(t296 | t298, 0.0, t292_ * t55[p])
+                    t299[p, 0] = t299_ = where(t294 | t295, 0.0, t290 * t23[p]) * 0.5 + where(
+                        t296 | t298, 0.0, t292_ * t55[p]
+                    )
                     t300 = t293 == 0.0
                     t299[p, 1] = where(t300 | t295, 0.0, t293 * t23[p]) * 0.5
                     t301 = t299_ == 0.0
@@ -4024,15 +4116,21 @@ def sampled_hvp_lanes(kernel):
                     t30 = rounded(2.0 * (radius[p] * t20[p]))
                     t312 = t303_ == 0.0
                     t314 = t313[p] != 0.0
-                    t315[p] = t315_ = where(t310 | t311, 0.0, t309 * t30) + where(t312 | t314, 0.0, t303_ * radius[p]) * 2.0
+                    t315[p] = t315_ = (
+                        where(t310 | t311, 0.0, t309 * t30) + where(t312 | t314, 0.0, t303_ * radius[p]) * 2.0
+                    )
                     t316 = t16[p, 0] == 0.0
                     t317 = t16[p, 1] == 0.0
-                    t318 = where(t286 | t316, 0.0, t274[p, 1, 1] * t16[p, 0]) + where(t288 | t317, 0.0, t274[p, 1, 0] * t16[p, 1])
+                    t318 = where(t286 | t316, 0.0, t274[p, 1, 1] * t16[p, 0]) + where(
+                        t288 | t317, 0.0, t274[p, 1, 0] * t16[p, 1]
+                    )
                     t319[p] = t319_ = -where(t291 | t317, 0.0, t274[p, 0, 1] * t16[p, 1])
                     t320 = where(t286 | t317, 0.0, t274[p, 1, 1] * t16[p, 1])
                     t321 = t318 == 0.0
                     t322 = t319_ == 0.0
-                    t323[p, 0] = t323_ = where(t321 | t295, 0.0, t318 * t23[p]) * 0.5 + where(t322 | t298, 0.0, t319_ * t55[p])
+                    t323[p, 0] = t323_ = where(t321 | t295, 0.0, t318 * t23[p]) * 0.5 + where(
+                        t322 | t298, 0.0, t319_ * t55[p]
+                    )
                     t324 = t320 == 0.0
                     t323[p, 1] = where(t324 | t295, 0.0, t320 * t23[p]) * 0.5
                     t325 = t323_ == 0.0
@@ -4042,10 +4140,14 @@ def sampled_hvp_lanes(kernel):
                     t329 = where(t328 | t308, 0.0, t327 * t40)
                     t330 = t329 == 0.0
                     t331 = t326_ == 0.0
-                    t332[p] = t332_ = where(t330 | t311, 0.0, t329 * t30) + where(t331 | t314, 0.0, t326_ * radius[p]) * 2.0
+                    t332[p] = t332_ = (
+                        where(t330 | t311, 0.0, t329 * t30) + where(t331 | t314, 0.0, t326_ * radius[p]) * 2.0
+                    )
                     t333 = t15[p, 0] == 0.0
                     t334 = t15[p, 1] == 0.0
-                    t335 = where(t286 | t333, 0.0, t274[p, 1, 1] * t15[p, 0]) + where(t288 | t334, 0.0, t274[p, 1, 0] * t15[p, 1])
+                    t335 = where(t286 | t333, 0.0, t274[p, 1, 1] * t15[p, 0]) + where(
+                        t288 | t334, 0.0, t274[p, 1, 0] * t15[p, 1]
+                    )
                     t336 = t275[p, 1, 1] + t276[p, 1, 1]
                     t337 = t336 == 0.0
                     t338 = t275[p, 1, 0] + t276[p, 1, 0]
@@ -4053,14 +4155,22 @@ def sampled_hvp_lanes(kernel):
                     t340 = t335 + where(t337 | t287, 0.0, t336 * t14[p, 0]) + where(t339 | t289, 0.0, t338 * t14[p, 1])
                     t341 = t275[p, 0, 1] + t276[p, 0, 1]
                     t342 = t341 == 0.0
-                    t343 = where(t291 | t334, 0.0, t274[p, 0, 1] * t15[p, 1]) + where(t342 | t289, 0.0, t341 * t14[p, 1])
+                    t343 = where(t291 | t334, 0.0, t274[p, 0, 1] * t15[p, 1]) + where(
+                        t342 | t289, 0.0, t341 * t14[p, 1]
+                    )
                     t344[p] = t344_ = -t343
-                    t345 = where(t286 | t334, 0.0, t274[p, 1, 1] * t15[p, 1]) + where(t337 | t289, 0.0, t336 * t14[p, 1])
+                    t345 = where(t286 | t334, 0.0, t274[p, 1, 1] * t15[p, 1]) + where(
+                        t337 | t289, 0.0, t336 * t14[p, 1]
+                    )
                     t347 = t346[p] != 0.0
                     t348 = t41[p] == 0.0
                     t349 = t340 == 0.0
                     t350 = where(t294 | t348, 0.0, t290 * t41[p]) + where(t349 | t295, 0.0, t340 * t23[p])
-                    t351_ = where(t296 | t347, 0.0, t292_ * t78[p]) + t350 * 0.5 + where((t344_ == 0.0) | t298, 0.0, t344_ * t55[p])
+                    t351_ = (
+                        where(t296 | t347, 0.0, t292_ * t78[p])
+                        + t350 * 0.5
+                        + where((t344_ == 0.0) | t298, 0.0, t344_ * t55[p])
+                    )
                     t352 = t201[p] != 0.0
                     t25 = -t20[p]
                     t353 = rounded(along_x_was[p, 0] * t25)
@@ -4081,18 +4191,30 @@ def sampled_hvp_lanes(kernel):
                     t364 = t362 == 0.0
                     t365 = where(t310 | t363, 0.0, t309 * t45) + where(t364 | t311, 0.0, t362 * t30)
                     t367 = t366[p] != 0.0
-                    t368 = where(t312 | t367, 0.0, t303_ * direction_radius[p]) + where((t355_ == 0.0) | t314, 0.0, t355_ * radius[p])
+                    t368 = where(t312 | t367, 0.0, t303_ * direction_radius[p]) + where(
+                        (t355_ == 0.0) | t314, 0.0, t355_ * radius[p]
+                    )
                     t369[p] = t369_ = t365 + t368 * 2.0
                     t370 = t17[p, 0] == 0.0
                     t371 = t17[p, 1] == 0.0
-                    t372 = where(t286 | t370, 0.0, t274[p, 1, 1] * t17[p, 0]) + where(t288 | t371, 0.0, t274[p, 1, 0] * t17[p, 1])
+                    t372 = where(t286 | t370, 0.0, t274[p, 1, 1] * t17[p, 0]) + where(
+                        t288 | t371, 0.0, t274[p, 1, 0] * t17[p, 1]
+                    )
                     t373 = t372 + where(t337 | t316, 0.0, t336 * t16[p, 0]) + where(t339 | t317, 0.0, t338 * t16[p, 1])
-                    t374 = where(t291 | t371, 0.0, t274[p, 0, 1] * t17[p, 1]) + where(t342 | t317, 0.0, t341 * t16[p, 1])
+                    t374 = where(t291 | t371, 0.0, t274[p, 0, 1] * t17[p, 1]) + where(
+                        t342 | t317, 0.0, t341 * t16[p, 1]
+                    )
                     t375[p] = t375_ = -t374
-                    t376 = where(t286 | t371, 0.0, t274[p, 1, 1] * t17[p, 1]) + where(t337 | t317, 0.0, t336 * t16[p, 1])
+                    t376 = where(t286 | t371, 0.0, t274[p, 1, 1] * t17[p, 1]) + where(
+                        t337 | t317, 0.0, t336 * t16[p, 1]
+                    )
                     t377 = t373 == 0.0
                     t378 = where(t321 | t348, 0.0, t318 * t41[p]) + where(t377 | t295, 0.0, t373 * t23[p])
-                    t379[p, 0] = t379_ = where(t322 | t347, 0.0, t319_ * t78[p]) + t378 * 0.5 + where((t375_ == 0.0) | t298, 0.0, t375_ * t55[p])
+                    t379[p, 0] = t379_ = (
+                        where(t322 | t347, 0.0, t319_ * t78[p])
+                        + t378 * 0.5
+                        + where((t375_ == 0.0) | t298, 0.0, t375_ * t55[p])
+                    )
                     t380 = t376 == 0.0
                     t381 = where(t324 | t348, 0.0, t320 * t41[p]) + where(t380 | t295, 0.0, t376 * t23[p])
                     t379[p, 1] = t381 * 0.5
@@ -4103,13 +4225,17 @@ def sampled_hvp_lanes(kernel):
                     t386 = where(t328 | t361, 0.0, t327 * t74) + where((t385 == 0.0) | t308, 0.0, t385 * t40)
                     t387 = t386 == 0.0
                     t388 = where(t330 | t363, 0.0, t329 * t45) + where(t387 | t311, 0.0, t386 * t30)
-                    t389 = where(t331 | t367, 0.0, t326_ * direction_radius[p]) + where((t383_ == 0.0) | t314, 0.0, t383_ * radius[p])
+                    t389 = where(t331 | t367, 0.0, t326_ * direction_radius[p]) + where(
+                        (t383_ == 0.0) | t314, 0.0, t383_ * radius[p]
+                    )
                     t390[p] = t390_ = t388 + t389 * 2.0
                     t391 = t277[p, 1, 1] == 0.0
                     t392 = t18[p, 0] == 0.0
                     t393 = t277[p, 1, 0] == 0.0
                     t394 = t18[p, 1] == 0.0
-                    t395 = where(t391 | t392, 0.0, t277[p, 1, 1] * t18[p, 0]) + where(t393 | t394, 0.0, t277[p, 1, 0] * t18[p, 1])
+                    t395 = where(t391 | t392, 0.0, t277[p, 1, 1] * t18[p, 0]) + where(
+                        t393 | t394, 0.0, t277[p, 1, 0] * t18[p, 1]
+                    )
                     t396 = t130[p, 0] == 0.0
                     t397 = t395 + where(t286 | t396, 0.0, t274[p, 1, 1] * t130[p, 0])
                     t398 = where(t288 | (t130[p, 1] == 0.0), 0.0, t274[p, 1, 0] * t130[p, 1])
@@ -4124,7 +4250,9 @@ def sampled_hvp_lanes(kernel):
                     t405 = t207[p] != 0.0
                     t56 = rounded(-(t55[p] * t32[p, 0]))
                     t402[p, 1] = t404 + where(t291 | t405, 0.0, t274[p, 0, 1] * t56)
-                    t406 = where(t307 | (t50[p] == 0.0), 0.0, t306 * t50[p]) + where(t328 | (t52[p] == 0.0), 0.0, t327 * t52[p])
+                    t406 = where(t307 | (t50[p] == 0.0), 0.0, t306 * t50[p]) + where(
+                        t328 | (t52[p] == 0.0), 0.0, t327 * t52[p]
+                    )
                     t407 = -t406
                     t97 = rounded(t66[p, 1] * 0.5)
                     t408 = t97 == 0.0
@@ -4136,7 +4264,9 @@ def sampled_hvp_lanes(kernel):
                     t100 = rounded(t69[p, 0] * 0.5)
                     t412 = t100 == 0.0
                     t413 = t410 + where(t324 | t411, 0.0, t320 * t102) + where(t321 | t412, 0.0, t318 * t100)
-                    t414 = where(t301 | (t71[p] == 0.0), 0.0, t299_ * t71[p]) + where(t325 | (t72[p] == 0.0), 0.0, t323_ * t72[p])
+                    t414 = where(t301 | (t71[p] == 0.0), 0.0, t299_ * t71[p]) + where(
+                        t325 | (t72[p] == 0.0), 0.0, t323_ * t72[p]
+                    )
                     t415 = where(t354 | (t203[p] != 0.0), 0.0, t351_ * (t14[p, 0] * t25))
                     t416 = where(t382 | (t204[p] != 0.0), 0.0, t379_ * (t16[p, 0] * t25))
                     t417 = t414 + t415 + t416
@@ -4158,18 +4288,24 @@ def sampled_hvp_lanes(kernel):
                     t433 = t432 + where(t337 | t396, 0.0, t336 * t130[p, 0])
                     t434 = t84[p] == 0.0
                     t435 = t82[p] == 0.0
-                    t436 = where(t286 | t434, 0.0, t274[p, 1, 1] * t84[p]) + where(t288 | t435, 0.0, t274[p, 1, 0] * t82[p])
+                    t436 = where(t286 | t434, 0.0, t274[p, 1, 1] * t84[p]) + where(
+                        t288 | t435, 0.0, t274[p, 1, 0] * t82[p]
+                    )
                     t437 = t79[p] == 0.0
                     t438 = t436 + where(t291 | t437, 0.0, t274[p, 0, 1] * t79[p]) + where(t337 | t403, 0.0, t336 * t61)
                     t439[p, 0] = where(t286 | t435, 0.0, t274[p, 1, 1] * t82[p]) + where(t337 | t401, 0.0, t336 * t58)
                     t439[p, 1] = t438 + where(t339 | t401, 0.0, t338 * t58) + where(t342 | t405, 0.0, t341 * t56)
                     t440 = t277[p, 0, 1] == 0.0
-                    t441 = where(t440 | t419, 0.0, t277[p, 0, 1] * t19[p, 1]) + where(t291 | t422, 0.0, t274[p, 0, 1] * t135[p, 1])
+                    t441 = where(t440 | t419, 0.0, t277[p, 0, 1] * t19[p, 1]) + where(
+                        t291 | t422, 0.0, t274[p, 0, 1] * t135[p, 1]
+                    )
                     t442 = t441 + where(t291 | t426, 0.0, t274[p, 0, 1] * t138[p, 1])
                     t443 = t280[p, 0, 1] + t281[p, 0, 1]
                     t444 = t443 == 0.0
                     t445 = t442 + where(t444 | t394, 0.0, t443 * t18[p, 1])
-                    t446 = where(t391 | t419, 0.0, t277[p, 1, 1] * t19[p, 1]) + where(t286 | t422, 0.0, t274[p, 1, 1] * t135[p, 1])
+                    t446 = where(t391 | t419, 0.0, t277[p, 1, 1] * t19[p, 1]) + where(
+                        t286 | t422, 0.0, t274[p, 1, 1] * t135[p, 1]
+                    )
                     t447 = t446 + where(t286 | t426, 0.0, t274[p, 1, 1] * t138[p, 1])
                     t448 = t447 + where(t429 | t394, 0.0, t428 * t18[p, 1])
                     t449 = where((t407 == 0.0) | (t38[p] == 0.0), 0.0, t407 * t38[p])
@@ -4179,10 +4315,16 @@ def sampled_hvp_lanes(kernel):
                     t453 = where(t300 | (t451 == 0.0), 0.0, t293 * t451) + where(t294 | (t452 == 0.0), 0.0, t290 * t452)
                     t454 = rounded(t91[p, 1] * 0.5)
                     t455 = rounded(t91[p, 0] * 0.5)
-                    t456 = t453 + where(t324 | (t454 == 0.0), 0.0, t320 * t454) + where(t321 | (t455 == 0.0), 0.0, t318 * t455)
+                    t456 = (
+                        t453
+                        + where(t324 | (t454 == 0.0), 0.0, t320 * t454)
+                        + where(t321 | (t455 == 0.0), 0.0, t318 * t455)
+                    )
                     t457 = t456 + where(t359 | t408, 0.0, t345 * t97) + where(t349 | t409, 0.0, t340 * t95)
                     t458 = t457 + where(t380 | t411, 0.0, t376 * t102) + where(t377 | t412, 0.0, t373 * t100)
-                    t459 = where(t310 | (t29[p] == 0.0), 0.0, t309 * t29[p]) + where(t330 | (t35[p] == 0.0), 0.0, t329 * t35[p])
+                    t459 = where(t310 | (t29[p] == 0.0), 0.0, t309 * t29[p]) + where(
+                        t330 | (t35[p] == 0.0), 0.0, t329 * t35[p]
+                    )
                     t460 = where(t364 | (t208[p] != 0.0), 0.0, t362 * (t14[p, 0] * t24[p] * radius[p]))
                     t461 = where(t387 | (t209[p] != 0.0), 0.0, t386 * (t16[p, 0] * t24[p] * radius[p]))
                     t462 = t459 + t460 + t461
@@ -4196,29 +4338,45 @@ def sampled_hvp_lanes(kernel):
                     t469 = where(t325 | t465, 0.0, t323_ * t31[p])
                     t470 = t332_ == 0.0
                     t471 = where(t470 | t314, 0.0, t332_ * radius[p])
-                    t472 = where(t391 | t434, 0.0, t277[p, 1, 1] * t84[p]) + where(t393 | t435, 0.0, t277[p, 1, 0] * t82[p])
+                    t472 = where(t391 | t434, 0.0, t277[p, 1, 1] * t84[p]) + where(
+                        t393 | t435, 0.0, t277[p, 1, 0] * t82[p]
+                    )
                     t473 = t472 + where(t440 | t437, 0.0, t277[p, 0, 1] * t79[p]) + where(t429 | t403, 0.0, t428 * t61)
                     t474[p, 0] = where(t391 | t435, 0.0, t277[p, 1, 1] * t82[p]) + where(t429 | t401, 0.0, t428 * t58)
                     t474[p, 1] = t473 + where(t431 | t401, 0.0, t430 * t58) + where(t444 | t405, 0.0, t443 * t56)
                     t475 = t110[p] == 0.0
                     t476 = t213[p] != 0.0
                     t477 = rounded(-(along_x_was[p, 0] * t24[p]))
-                    t478 = where(t286 | t475, 0.0, t274[p, 1, 1] * t110[p]) + where((t466 == 0.0) | t476, 0.0, t466 * t477)
+                    t478 = where(t286 | t475, 0.0, t274[p, 1, 1] * t110[p]) + where(
+                        (t466 == 0.0) | t476, 0.0, t466 * t477
+                    )
                     t479 = t468 == 0.0
-                    t480 = t478 + where(t479 | t352, 0.0, t468 * t353) + where(t337 | (t96[p] == 0.0), 0.0, t336 * t96[p])
+                    t480 = (
+                        t478 + where(t479 | t352, 0.0, t468 * t353) + where(t337 | (t96[p] == 0.0), 0.0, t336 * t96[p])
+                    )
                     t481 = t46[p] == 0.0
                     t482 = where(t301 | t481, 0.0, t299_ * t46[p]) + where(t354 | t465, 0.0, t351_ * t31[p])
-                    t483 = where(t467 | t367, 0.0, t315_ * direction_radius[p]) + where((t369_ == 0.0) | t314, 0.0, t369_ * radius[p])
+                    t483 = where(t467 | t367, 0.0, t315_ * direction_radius[p]) + where(
+                        (t369_ == 0.0) | t314, 0.0, t369_ * radius[p]
+                    )
                     t484 = where(t286 | (t111[p] == 0.0), 0.0, t274[p, 1, 1] * t111[p])
                     t485 = where(t291 | (t108[p] == 0.0), 0.0, t274[p, 0, 1] * t108[p])
                     t486 = t484 + where(t288 | t475, 0.0, t274[p, 1, 0] * t110[p]) + t485
                     t487 = t486 + where(t337 | (t98[p] == 0.0), 0.0, t336 * t98[p])
                     t488 = t106[p] == 0.0
-                    t489 = where(t286 | t488, 0.0, t274[p, 1, 1] * t106[p]) + where((t469 == 0.0) | t476, 0.0, t469 * t477)
+                    t489 = where(t286 | t488, 0.0, t274[p, 1, 1] * t106[p]) + where(
+                        (t469 == 0.0) | t476, 0.0, t469 * t477
+                    )
                     t490 = t471 == 0.0
-                    t491 = t489 + where(t490 | t352, 0.0, t471 * t353) + where(t337 | (t101[p] == 0.0), 0.0, t336 * t101[p])
+                    t491 = (
+                        t489
+                        + where(t490 | t352, 0.0, t471 * t353)
+                        + where(t337 | (t101[p] == 0.0), 0.0, t336 * t101[p])
+                    )
                     t492 = where(t325 | t481, 0.0, t323_ * t46[p]) + where(t382 | t465, 0.0, t379_ * t31[p])
-                    t493 = where(t470 | t367, 0.0, t332_ * direction_radius[p]) + where((t390_ == 0.0) | t314, 0.0, t390_ * radius[p])
+                    t493 = where(t470 | t367, 0.0, t332_ * direction_radius[p]) + where(
+                        (t390_ == 0.0) | t314, 0.0, t390_ * radius[p]
+                    )
                     t494 = where(t286 | (t107[p] == 0.0), 0.0, t274[p, 1, 1] * t107[p])
                     t495 = where(t291 | (t104[p] == 0.0), 0.0, t274[p, 0, 1] * t104[p])
                     t496 = t494 + where(t288 | t488, 0.0, t274[p, 1, 0] * t106[p]) + t495
@@ -4227,8 +4385,12 @@ def sampled_hvp_lanes(kernel):
                     t498 = t64 == 0.0
                     t499 = where(t301 | t498, 0.0, t299_ * t64) + where(t479 | t287, 0.0, t468 * t14[p, 0])
                     t67 = rounded(t49[p] * radius[p])
-                    t500 = t499 + where(t325 | (t67 == 0.0), 0.0, t323_ * t67) + where(t490 | t316, 0.0, t471 * t16[p, 0])
-                    t501 = where(t301 | (t88[p] == 0.0), 0.0, t299_ * t88[p]) + where(t479 | t333, 0.0, t468 * t15[p, 0])
+                    t500 = (
+                        t499 + where(t325 | (t67 == 0.0), 0.0, t323_ * t67) + where(t490 | t316, 0.0, t471 * t16[p, 0])
+                    )
+                    t501 = where(t301 | (t88[p] == 0.0), 0.0, t299_ * t88[p]) + where(
+                        t479 | t333, 0.0, t468 * t15[p, 0]
+                    )
                     t502 = t501 + where(t325 | (t90[p] == 0.0), 0.0, t323_ * t90[p])
                     t503 = t502 + where(t490 | t370, 0.0, t471 * t17[p, 0]) + where(t354 | t498, 0.0, t351_ * t64)
                     for i in kernel.around(2, 4):
@@ -4422,7 +4584,9 @@ def sampled_hvp_lanes(kernel):
                     t295 = t23[p] == 0.0
                     t601 = t591_ == 0.0
                     t298 = t297[p] != 0.0
-                    t602_ = (t599 + where(t600 | t295, 0.0, t581 * t23[p])) * 0.5 + where(t601 | t298, 0.0, t591_ * t55[p])
+                    t602_ = (t599 + where(t600 | t295, 0.0, t581 * t23[p])) * 0.5 + where(
+                        t601 | t298, 0.0, t591_ * t55[p]
+                    )
                     t25 = -t20[p]
                     t603 = where((t299[p, 0] == 0.0) | (t203[p] != 0.0), 0.0, t299[p, 0] * (t14[p, 0] * t25))
                     t604 = where((t323[p, 0] == 0.0) | (t204[p] != 0.0), 0.0, t323[p, 0] * (t16[p, 0] * t25))
@@ -4452,7 +4616,11 @@ def sampled_hvp_lanes(kernel):
                     t618 = t75[p] == 0.0
                     t619 = t77[p] == 0.0
                     t620 = where(t294 | t618, 0.0, t290 * t75[p]) + where(t321 | t619, 0.0, t318 * t77[p])
-                    t621 = t620 + where((t340 == 0.0) | t597, 0.0, t340 * t51[p]) + where((t373 == 0.0) | t598, 0.0, t373 * t53[p])
+                    t621 = (
+                        t620
+                        + where((t340 == 0.0) | t597, 0.0, t340 * t51[p])
+                        + where((t373 == 0.0) | t598, 0.0, t373 * t53[p])
+                    )
                     t348 = t41[p] == 0.0
                     t622 = t621 + where(t600 | t348, 0.0, t581 * t41[p])
                     t338 = t275[p, 1, 0] + t276[p, 1, 0]
@@ -4460,7 +4628,12 @@ def sampled_hvp_lanes(kernel):
                     t336 = t275[p, 1, 1] + t276[p, 1, 1]
                     t337 = t336 == 0.0
                     t623 = where(t337 | (t132[p, 0] == 0.0), 0.0, t336 * t132[p, 0])
-                    t624 = t433 + where(t339 | t583, 0.0, t338 * t130[p, 1]) + t623 + where(t339 | t569, 0.0, t338 * t132[p, 1])
+                    t624 = (
+                        t433
+                        + where(t339 | t583, 0.0, t338 * t130[p, 1])
+                        + t623
+                        + where(t339 | t569, 0.0, t338 * t132[p, 1])
+                    )
                     t333 = t15[p, 0] == 0.0
                     t625 = t624 + where(t572 | t333, 0.0, t571 * t15[p, 0])
                     t626 = t282[p, 1, 1] + t283[p, 1, 1] + t565[p, 1, 1] + t566[p, 1, 1]
@@ -4484,7 +4657,9 @@ def sampled_hvp_lanes(kernel):
                     t641 = t639 + where(t640 | t317, 0.0, t635 * t16[p, 1])
                     t341 = t275[p, 0, 1] + t276[p, 0, 1]
                     t342 = t341 == 0.0
-                    t642 = t445 + where(t342 | t583, 0.0, t341 * t130[p, 1]) + where(t342 | t569, 0.0, t341 * t132[p, 1])
+                    t642 = (
+                        t445 + where(t342 | t583, 0.0, t341 * t130[p, 1]) + where(t342 | t569, 0.0, t341 * t132[p, 1])
+                    )
                     t643 = t642 + where(t587 | t334, 0.0, t586 * t15[p, 1]) + where(t590 | t371, 0.0, t589 * t17[p, 1])
                     t644 = t282[p, 0, 1] + t283[p, 0, 1] + t565[p, 0, 1] + t566[p, 0, 1]
                     t645 = where(t644 == 0.0, 1.0, real(0.0))
@@ -4494,14 +4669,25 @@ def sampled_hvp_lanes(kernel):
                     t649 = t647 != 0.0
                     t650 = t643 + where(t648 | t289, 0.0, t644 * t14[p, 1]) + where(t649 | t317, 0.0, t646 * t16[p, 1])
                     t651[p] = t651_ = -t650
-                    t652 = where((t293 == 0.0) | t618, 0.0, t293 * t75[p]) + where((t320 == 0.0) | t619, 0.0, t320 * t77[p])
-                    t653 = t652 + where((t345 == 0.0) | t597, 0.0, t345 * t51[p]) + where((t376 == 0.0) | t598, 0.0, t376 * t53[p])
+                    t652 = where((t293 == 0.0) | t618, 0.0, t293 * t75[p]) + where(
+                        (t320 == 0.0) | t619, 0.0, t320 * t77[p]
+                    )
+                    t653 = (
+                        t652
+                        + where((t345 == 0.0) | t597, 0.0, t345 * t51[p])
+                        + where((t376 == 0.0) | t598, 0.0, t376 * t53[p])
+                    )
                     t654 = t653 + where(t607 | t348, 0.0, t596 * t41[p])
-                    t655 = t448 + where(t337 | t583, 0.0, t336 * t130[p, 1]) + where(t337 | t569, 0.0, t336 * t132[p, 1])
+                    t655 = (
+                        t448 + where(t337 | t583, 0.0, t336 * t130[p, 1]) + where(t337 | t569, 0.0, t336 * t132[p, 1])
+                    )
                     t656 = t655 + where(t572 | t334, 0.0, t571 * t15[p, 1]) + where(t577 | t371, 0.0, t576 * t17[p, 1])
                     t657 = t656 + where(t629 | t289, 0.0, t626 * t14[p, 1]) + where(t638 | t317, 0.0, t633 * t16[p, 1])
                     t658 = t641 == 0.0
-                    t659 = where(t601 | (t346[p] != 0.0), 0.0, t591_ * t78[p]) + (t622 + where(t658 | t295, 0.0, t641 * t23[p])) * 0.5
+                    t659 = (
+                        where(t601 | (t346[p] != 0.0), 0.0, t591_ * t78[p])
+                        + (t622 + where(t658 | t295, 0.0, t641 * t23[p])) * 0.5
+                    )
                     t660_ = t659 + where((t651_ == 0.0) | t298, 0.0, t651_ * t55[p])
                     t661 = where(t605 | (t201[p] != 0.0), 0.0, t602_ * (along_x_was[p, 0] * t25))
                     t662 = t660_ == 0.0
@@ -4513,14 +4699,22 @@ def sampled_hvp_lanes(kernel):
                     t668 = t664 + t665 + t666 + t667 + where(t610 | (t38[p] == 0.0), 0.0, t608 * t38[p])
                     t83 = rounded(t47[p, 1] * 0.5)
                     t81 = rounded(t47[p, 0] * 0.5)
-                    t669 = t458 + where(t607 | (t83 == 0.0), 0.0, t596 * t83) + where(t600 | (t81 == 0.0), 0.0, t581 * t81)
+                    t669 = (
+                        t458 + where(t607 | (t83 == 0.0), 0.0, t596 * t83) + where(t600 | (t81 == 0.0), 0.0, t581 * t81)
+                    )
                     t670 = t669 + where((t657 == 0.0) | t304, 0.0, t657 * t60) + where(t658 | t305, 0.0, t641 * t57)
                     t671 = rounded(-3.0 * t210[p])
                     t672 = -t668
-                    t673 = where((t450 == 0.0) | (t671 == 0.0), 0.0, t450 * t671) + where((t672 == 0.0) | t609, 0.0, t672 * t44[p])
+                    t673 = where((t450 == 0.0) | (t671 == 0.0), 0.0, t450 * t671) + where(
+                        (t672 == 0.0) | t609, 0.0, t672 * t44[p]
+                    )
                     t674 = t673 + where((t670 == 0.0) | t308, 0.0, t670 * t40)
                     t367 = t366[p] != 0.0
-                    t675 = t462 + where(t612 | (t37[p] == 0.0), 0.0, t611 * t37[p]) + where(t615 | t367, 0.0, t606_ * direction_radius[p])
+                    t675 = (
+                        t462
+                        + where(t612 | (t37[p] == 0.0), 0.0, t611 * t37[p])
+                        + where(t615 | t367, 0.0, t606_ * direction_radius[p])
+                    )
                     t676 = t675 + where((t663_ == 0.0) | t314, 0.0, t663_ * radius[p])
                     t677[p] = t677_ = where((t674 == 0.0) | t311, 0.0, t674 * t30) + t676 * 2.0
                     t678 = where(t524 == 0.0, 1.0, real(0.0))
@@ -4534,7 +4728,11 @@ def sampled_hvp_lanes(kernel):
                     t684 = where(t286 | (t98[p] == 0.0), 0.0, t274[p, 1, 1] * t98[p])
                     t685 = t211[p] != 0.0
                     t139 = rounded(-(t66[p, 0] * t55[p]))
-                    t686 = t684 + where(t288 | t679, 0.0, t274[p, 1, 0] * t96[p]) + where(t291 | t685, 0.0, t274[p, 0, 1] * t139)
+                    t686 = (
+                        t684
+                        + where(t288 | t679, 0.0, t274[p, 1, 0] * t96[p])
+                        + where(t291 | t685, 0.0, t274[p, 0, 1] * t139)
+                    )
                     t403 = t206[p] != 0.0
                     t61 = rounded(t60 * t23[p])
                     t687 = t686 + where(t572 | t403, 0.0, t571 * t61)
@@ -4549,7 +4747,11 @@ def sampled_hvp_lanes(kernel):
                     t693 = where(t286 | (t103[p] == 0.0), 0.0, t274[p, 1, 1] * t103[p])
                     t694 = t212[p] != 0.0
                     t141 = rounded(-(t69[p, 0] * t55[p]))
-                    t695 = t693 + where(t288 | t689, 0.0, t274[p, 1, 0] * t101[p]) + where(t291 | t694, 0.0, t274[p, 0, 1] * t141)
+                    t695 = (
+                        t693
+                        + where(t288 | t689, 0.0, t274[p, 1, 0] * t101[p])
+                        + where(t291 | t694, 0.0, t274[p, 0, 1] * t141)
+                    )
                     t696 = t695 + where(t577 | t403, 0.0, t576 * t61)
                     t697[p, 0] = t692
                     t697[p, 1] = t696 + where(t580 | t401, 0.0, t579 * t58) + where(t590 | t405, 0.0, t589 * t56)
@@ -4588,16 +4790,27 @@ def sampled_hvp_lanes(kernel):
                     t723[p, 1] = 0.0
                     t67 = rounded(t49[p] * radius[p])
                     t724 = where((t379[p, 0] == 0.0) | (t67 == 0.0), 0.0, t379[p, 0] * t67)
-                    t725 = t503 + where(t700 | t287, 0.0, t483 * t14[p, 0]) + t724 + where(t709 | t316, 0.0, t493 * t16[p, 0])
+                    t725 = (
+                        t503
+                        + where(t700 | t287, 0.0, t483 * t14[p, 0])
+                        + t724
+                        + where(t709 | t316, 0.0, t493 * t16[p, 0])
+                    )
                     t726 = t725 + where(t605 | (t46[p] == 0.0), 0.0, t602_ * t46[p])
                     t727 = along_x_was[p, 0] == 0.0
-                    t728 = t726 + where(t722 | t727, 0.0, t720 * along_x_was[p, 0]) + where(t662 | t465, 0.0, t660_ * t31[p])
+                    t728 = (
+                        t726
+                        + where(t722 | t727, 0.0, t720 * along_x_was[p, 0])
+                        + where(t662 | t465, 0.0, t660_ * t31[p])
+                    )
                     t729 = where(t680 | t333, 0.0, t466 * t15[p, 0]) + where(t690 | t370, 0.0, t469 * t17[p, 0])
                     t730 = t729 + where(t699 | t287, 0.0, t482 * t14[p, 0]) + where(t708 | t316, 0.0, t492 * t16[p, 0])
                     t731 = t730 + where(t721 | t727, 0.0, t717 * along_x_was[p, 0])
                     t732 = where(t718 | t367, 0.0, t617_ * direction_radius[p]) - t731
                     t733 = t732 + where((t677_ == 0.0) | t314, 0.0, t677_ * radius[p])
-                    t734[p, 0] = where((t728 == 0.0) | t681, 0.0, t728 * t25) + where((t733 == 0.0) | t302, 0.0, t733 * t24[p])
+                    t734[p, 0] = where((t728 == 0.0) | t681, 0.0, t728 * t25) + where(
+                        (t733 == 0.0) | t302, 0.0, t733 * t24[p]
+                    )
                     t734[p, 1] = 0.0
                     for j in kernel.along(2):
                         t735 = rounded(sqrt_step_dt[p] * dW_noise[p, j])
@@ -4746,7 +4959,13 @@ def sampled_hvp_lanes(kernel):
                 with kernel.wanted("watch:gradient.22_of_hvp"):
                     t826.add(t761, p)
 
-        kernel.sweep(group, backward_sweep, [carry_along_x, d_x_next, carry_along_frame, d_frame_next], backward=True, recalls=True)
+        kernel.sweep(
+            group,
+            backward_sweep,
+            [carry_along_x, d_x_next, carry_along_frame, d_frame_next],
+            backward=True,
+            recalls=True,
+        )
         for p in group.points():
             for i in kernel.around(2, 2):
                 for j in kernel.along(2):
@@ -7776,9 +7995,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -7881,9 +8098,7 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(
-                plan, arrays, values, order[alive:]
-            )
+            sums = self.engine.run(plan, arrays, values, order[alive:])
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
@@ -8062,9 +8277,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -8900,9 +9113,7 @@ class SampledInterface(SeededInterface):
 
     def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and the steps of any differences."""
-        return (
-            arrays
-        )
+        return arrays
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
@@ -12008,9 +12219,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -12874,56 +13083,259 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start", "check:path1_of_hvp": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3_of_hvp": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
+    checks={
+        "check:path0": "the metric g on (x) is not finite and positive definite at the start",
+        "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more",
+        "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:loss": "the loss is not finite on at least {count} paths",
+        "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start",
+        "check:path1_of_hvp": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more",
+        "check:path2_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:path3_of_hvp": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:loss_of_hvp": "the loss is not finite on at least {count} paths",
+    },
     watches={
-        "watch:gradient.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.1": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.2": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.3": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.4": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.5": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.6": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.7": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.8": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.9": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.10": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.11": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.12": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.13": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:per_example.0": Watch("swamp each", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:per_example.1": Watch("swamp each", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:per_example.2": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:per_example.3": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:tangent.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:tangent.1": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:tangent.2": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:tangent.3": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
-        "watch:gradient.0_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.1_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.2_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.3_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.4_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.5_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.6_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.7_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.8_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.9_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.10_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.11_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.12_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.13_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.14_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.15_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.16_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.17_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.18_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.19_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.20_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.21_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.22_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.23_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.24_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
-        "watch:gradient.25_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.0": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.1": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.2": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.3": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.4": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.5": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.6": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.7": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.8": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.9": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.10": Watch(
+            "swamp",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.11": Watch(
+            "swamp",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.12": Watch(
+            "swamp each",
+            ("x",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.13": Watch(
+            "swamp each",
+            ("frame",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:per_example.0": Watch(
+            "swamp each",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:per_example.1": Watch(
+            "swamp each",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:per_example.2": Watch(
+            "swamp each",
+            ("x",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:per_example.3": Watch(
+            "swamp each",
+            ("frame",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:tangent.0": Watch(
+            "swamp",
+            ("radius",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:tangent.1": Watch(
+            "swamp",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:tangent.2": Watch(
+            "swamp",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:tangent.3": Watch(
+            "swamp",
+            ("start",),
+            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
+        ),
+        "watch:gradient.0_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.1_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.2_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.3_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.4_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.5_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.6_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.7_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.8_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.9_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.10_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.11_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.12_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.13_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.14_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.15_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.16_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.17_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.18_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.19_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.20_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.21_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.22_of_hvp": Watch(
+            "swamp",
+            ("radius",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.23_of_hvp": Watch(
+            "swamp",
+            ("start",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.24_of_hvp": Watch(
+            "swamp",
+            ("start",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
+        "watch:gradient.25_of_hvp": Watch(
+            "swamp",
+            ("start",),
+            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
+        ),
     },
     fields={
         "radius": Field("param", PER_CALL, init=1.0, lower=1e-06),
@@ -13025,7 +13437,16 @@ DESCRIPTION = Description(
                 "start:x": PER_ROW,
                 "start:frame": PER_ROW,
             },
-            sums=("loss", "grad:radius", "grad:start", "check:path0", "check:path1", "check:path2", "check:path3", "check:loss"),
+            sums=(
+                "loss",
+                "grad:radius",
+                "grad:start",
+                "check:path0",
+                "check:path1",
+                "check:path2",
+                "check:path3",
+                "check:loss",
+            ),
             results={
                 "final:x": PER_ROW,
                 "final:frame": PER_ROW,
@@ -13046,7 +13467,24 @@ DESCRIPTION = Description(
                 "watch:gradient.12": PER_ROW,
                 "watch:gradient.13": PER_ROW,
             },
-            added=("grad:x", "grad:frame", "watch:gradient.0", "watch:gradient.1", "watch:gradient.2", "watch:gradient.3", "watch:gradient.4", "watch:gradient.5", "watch:gradient.6", "watch:gradient.7", "watch:gradient.8", "watch:gradient.9", "watch:gradient.10", "watch:gradient.11", "watch:gradient.12", "watch:gradient.13"),
+            added=(
+                "grad:x",
+                "grad:frame",
+                "watch:gradient.0",
+                "watch:gradient.1",
+                "watch:gradient.2",
+                "watch:gradient.3",
+                "watch:gradient.4",
+                "watch:gradient.5",
+                "watch:gradient.6",
+                "watch:gradient.7",
+                "watch:gradient.8",
+                "watch:gradient.9",
+                "watch:gradient.10",
+                "watch:gradient.11",
+                "watch:gradient.12",
+                "watch:gradient.13",
+            ),
             work="3080",
             costs={"lanes": "2834"},
             footprint="1038",
@@ -13081,7 +13519,16 @@ DESCRIPTION = Description(
                 "watch:per_example.2": PER_ROW,
                 "watch:per_example.3": PER_ROW,
             },
-            added=("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"),
+            added=(
+                "grad:radius",
+                "grad:start",
+                "grad:x",
+                "grad:frame",
+                "watch:per_example.0",
+                "watch:per_example.1",
+                "watch:per_example.2",
+                "watch:per_example.3",
+            ),
             work="2628",
             costs={"lanes": "3303"},
             footprint="970",
@@ -13103,7 +13550,16 @@ DESCRIPTION = Description(
                 "given:frame": PER_CALL,
                 "start:frame": PER_ROW,
             },
-            sums=("loss", "grad:radius", "grad:start", "check:path0", "check:path1", "check:path2", "check:path3", "check:loss"),
+            sums=(
+                "loss",
+                "grad:radius",
+                "grad:start",
+                "check:path0",
+                "check:path1",
+                "check:path2",
+                "check:path3",
+                "check:loss",
+            ),
             results={
                 "final:x": PER_ROW,
                 "final:frame": PER_ROW,
@@ -13136,7 +13592,15 @@ DESCRIPTION = Description(
                 "start:x": PER_ROW,
                 "start:frame": PER_ROW,
             },
-            sums=("grad:radius", "grad:start", "check:path0_of_hvp", "check:path1_of_hvp", "check:path2_of_hvp", "check:path3_of_hvp", "check:loss_of_hvp"),
+            sums=(
+                "grad:radius",
+                "grad:start",
+                "check:path0_of_hvp",
+                "check:path1_of_hvp",
+                "check:path2_of_hvp",
+                "check:path3_of_hvp",
+                "check:loss_of_hvp",
+            ),
             results={
                 "watch:gradient.0_of_hvp": PER_ROW,
                 "watch:gradient.1_of_hvp": PER_ROW,
@@ -13165,7 +13629,34 @@ DESCRIPTION = Description(
                 "watch:gradient.24_of_hvp": PER_ROW,
                 "watch:gradient.25_of_hvp": PER_ROW,
             },
-            added=("watch:gradient.0_of_hvp", "watch:gradient.1_of_hvp", "watch:gradient.2_of_hvp", "watch:gradient.3_of_hvp", "watch:gradient.4_of_hvp", "watch:gradient.5_of_hvp", "watch:gradient.6_of_hvp", "watch:gradient.7_of_hvp", "watch:gradient.8_of_hvp", "watch:gradient.9_of_hvp", "watch:gradient.10_of_hvp", "watch:gradient.11_of_hvp", "watch:gradient.12_of_hvp", "watch:gradient.13_of_hvp", "watch:gradient.14_of_hvp", "watch:gradient.15_of_hvp", "watch:gradient.16_of_hvp", "watch:gradient.17_of_hvp", "watch:gradient.18_of_hvp", "watch:gradient.19_of_hvp", "watch:gradient.20_of_hvp", "watch:gradient.21_of_hvp", "watch:gradient.22_of_hvp", "watch:gradient.23_of_hvp", "watch:gradient.24_of_hvp", "watch:gradient.25_of_hvp"),
+            added=(
+                "watch:gradient.0_of_hvp",
+                "watch:gradient.1_of_hvp",
+                "watch:gradient.2_of_hvp",
+                "watch:gradient.3_of_hvp",
+                "watch:gradient.4_of_hvp",
+                "watch:gradient.5_of_hvp",
+                "watch:gradient.6_of_hvp",
+                "watch:gradient.7_of_hvp",
+                "watch:gradient.8_of_hvp",
+                "watch:gradient.9_of_hvp",
+                "watch:gradient.10_of_hvp",
+                "watch:gradient.11_of_hvp",
+                "watch:gradient.12_of_hvp",
+                "watch:gradient.13_of_hvp",
+                "watch:gradient.14_of_hvp",
+                "watch:gradient.15_of_hvp",
+                "watch:gradient.16_of_hvp",
+                "watch:gradient.17_of_hvp",
+                "watch:gradient.18_of_hvp",
+                "watch:gradient.19_of_hvp",
+                "watch:gradient.20_of_hvp",
+                "watch:gradient.21_of_hvp",
+                "watch:gradient.22_of_hvp",
+                "watch:gradient.23_of_hvp",
+                "watch:gradient.24_of_hvp",
+                "watch:gradient.25_of_hvp",
+            ),
             work="11459",
             costs={"lanes": "13289"},
             footprint="3992",

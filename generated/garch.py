@@ -985,7 +985,15 @@ def curvature_lanes(kernel):
                 t22.add(along_d_h_next_was[p] * (e_3 * e_3) + along_e[p] * (2.0 * e_3) * d_h_next_was[p], p)
                 t23.add(along_d_h_next_was[p] * h_was[p] + along_h_was[p] * d_h_next_was[p], p)
 
-        kernel.sweep(group, backward_sweep, [along_d_h_next, d_h_next], backward=True, records=True, recalls=True, affine="constant")
+        kernel.sweep(
+            group,
+            backward_sweep,
+            [along_d_h_next, d_h_next],
+            backward=True,
+            records=True,
+            recalls=True,
+            affine="constant",
+        )
         for p in group.points():
             final_along_d_h_next = along_d_h_next[p]
             final_d_h_next = d_h_next[p]
@@ -1002,7 +1010,11 @@ def curvature_lanes(kernel):
             t33[p] = where((t32 == 0.0) | t30, 0.0, t32 * t1[p])
             along_d_h_init_sum.add(along_d_h_init, p)
             t34 = rounded(t8[p] * t1[p])
-            t35.add(where(t24 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p]) + where((t34 == 0.0) | t28, 0.0, t34 * d_h_init), p)
+            t35.add(
+                where(t24 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p])
+                + where((t34 == 0.0) | t28, 0.0, t34 * d_h_init),
+                p,
+            )
 
         def forward_sweep_3(block):
             fetch_block(kernel, block, y_block_4, y)
@@ -1012,7 +1024,9 @@ def curvature_lanes(kernel):
                 t38 = d_h_next_was[p] * alpha[p] + t33[p] + 0.5 * t15[p]
                 e_4 = y_block_4[p] - mu[p]
                 t39 = rounded(2.0 * e_4)
-                along_d_y = where((t37 == 0.0) | (t39 == 0.0), 0.0, t37 * t39) + where((t40[p] != 0.0) | (t38 == 0.0), 0.0, t41[p] * t38)
+                along_d_y = where((t37 == 0.0) | (t39 == 0.0), 0.0, t37 * t39) + where(
+                    (t40[p] != 0.0) | (t38 == 0.0), 0.0, t41[p] * t38
+                )
                 along_d_mu_sum.add(-along_d_y, p)
 
         kernel.sweep(group, forward_sweep_3, recalls=True)
@@ -1407,7 +1421,15 @@ def pullback_tangent_lanes(kernel):
                 t31.add(along_d_h_next_was[p] * (e_3 * e_3) + along_e_3 * (2.0 * e_3) * d_h_next_was[p], p)
                 t32.add(along_d_h_next_was[p] * h_was[p] + along_h_was[p] * d_h_next_was[p], p)
 
-        kernel.sweep(group, backward_sweep, [along_d_h_next, d_h_next], backward=True, records=True, recalls=True, affine="constant")
+        kernel.sweep(
+            group,
+            backward_sweep,
+            [along_d_h_next, d_h_next],
+            backward=True,
+            records=True,
+            recalls=True,
+            affine="constant",
+        )
         for p in group.points():
             final_along_d_h_next = along_d_h_next[p]
             final_d_h_next = d_h_next[p]
@@ -1424,7 +1446,11 @@ def pullback_tangent_lanes(kernel):
             t42[p] = where((t41 == 0.0) | t39, 0.0, t41 * t1[p])
             along_d_h_init_sum.add(along_d_h_init, p)
             t43 = rounded(t8[p] * t1[p])
-            t44.add(where(t33 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p]) + where((t43 == 0.0) | t37, 0.0, t43 * d_h_init), p)
+            t44.add(
+                where(t33 | (t7[p] == 0.0), 0.0, along_d_h_init * t7[p])
+                + where((t43 == 0.0) | t37, 0.0, t43 * d_h_init),
+                p,
+            )
             with kernel.wanted("grad:h"):
                 grad_h.contribute(final_along_d_h_next, p)
 
@@ -1440,7 +1466,9 @@ def pullback_tangent_lanes(kernel):
                 t48 = rounded(2.0 * e_4)
                 along_e_4 = y_block_8[p] - along_mu[p]
                 t49 = rounded(along_e_4 * 2.0)
-                along_d_y = where((t46 == 0.0) | (t48 == 0.0), 0.0, t46 * t48) + where((t49 == 0.0) | (t47 == 0.0), 0.0, t49 * t47)
+                along_d_y = where((t46 == 0.0) | (t48 == 0.0), 0.0, t46 * t48) + where(
+                    (t49 == 0.0) | (t47 == 0.0), 0.0, t49 * t47
+                )
                 along_d_mu_sum.add(-along_d_y, p)
                 with kernel.wanted("grad:y"):
                     grad_y_block[p] = along_d_y
@@ -3931,9 +3959,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -4242,9 +4268,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -7480,10 +7504,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            not variant.phase
-            and self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -8347,8 +8368,7 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "mu": Field("param", PER_CALL),
         "omega": Field("param", PER_CALL, init=0.02, lower=1e-06),
@@ -8358,8 +8378,7 @@ DESCRIPTION = Description(
         "h": Field("state", PER_ROW),
         "variance": Field("output", PER_STEP),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -8507,8 +8526,7 @@ DESCRIPTION = Description(
                 "omega": PER_CALL,
             },
             sums=("curvature:mu", "curvature:omega", "curvature:alpha", "curvature:beta"),
-            results={
-            },
+            results={},
             added=(),
             work="482",
             costs={"lanes": "482", "directions": "482", "stretches": "482"},

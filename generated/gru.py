@@ -1819,11 +1819,15 @@ def curvature_wide(kernel):
                 for p, j in step.entries(H):
                     t2 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
                     along_r[p, j] = along_r_ = rounded(t2 * (r[p, j] * (1.0 - r[p, j])))
-                    along_h_n[p, j] = along_h_n_ = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                    along_h_n[p, j] = along_h_n_ = (
+                        along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                    )
                     t3 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r_ * h_n[p, j] + along_h_n_ * r[p, j])
                     along_n[p, j] = along_n_ = rounded(t3 * (1.0 - n[p, j] * n[p, j]))
                     t4 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
-                    along_z[p, j] = along_z_ = rounded((along_U_x[p, H + j] + along_B[p, H + j] + t4) * (z[p, j] * (1.0 - z[p, j])))
+                    along_z[p, j] = along_z_ = rounded(
+                        (along_U_x[p, H + j] + along_B[p, H + j] + t4) * (z[p, j] * (1.0 - z[p, j]))
+                    )
                     t5 = along_z_ * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n_) * z[p, j]
                     along_h_next[p, j] = along_h_next_ = along_n_ + t5
                     along_h_was[p, j] = along_h[p, j]
@@ -1902,12 +1906,18 @@ def curvature_wide(kernel):
                     d_h_next_2 = carry_h_was[p, j] + t14[p, j]
                     t23[p, j] = t23_ = along_d_h_next * z[p, j] + along_z[p, j] * d_h_next_2
                     along_d_n = along_d_h_next - t23_
-                    along_d_x_n[p, j] = along_d_x_n_ = along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
+                    along_d_x_n[p, j] = along_d_x_n_ = (
+                        along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
+                    )
                     along_d_r = along_d_x_n_ * h_n[p, j] + along_h_n[p, j] * d_x_n[p, j]
                     t24 = 1.0 - r[p, j]
                     d_r = d_x_n[p, j] * h_n[p, j]
-                    along_d_x_r[p, j] = along_d_x_r_ = along_d_r * (r[p, j] * t24) + (along_r[p, j] * t24 + -along_r[p, j] * r[p, j]) * d_r
-                    along_d_z = along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
+                    along_d_x_r[p, j] = along_d_x_r_ = (
+                        along_d_r * (r[p, j] * t24) + (along_r[p, j] * t24 + -along_r[p, j] * r[p, j]) * d_r
+                    )
+                    along_d_z = (
+                        along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
+                    )
                     t25 = 1.0 - z[p, j]
                     t26 = (along_z[p, j] * t25 + -along_z[p, j] * z[p, j]) * d_z[p, j]
                     along_d_x_z[p, j] = along_d_x_z_ = along_d_z * (z[p, j] * t25) + t26
@@ -2071,12 +2081,18 @@ def curvature_lanes(kernel):
                         h_next[p, j] = h_next_ = n_ + z_ * t2
                         t3 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
                         along_r[p, j] = along_r_ = rounded(t3 * (r_ * (1.0 - r_)))
-                        along_h_n[p, j] = along_h_n_ = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                        along_h_n[p, j] = along_h_n_ = (
+                            along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                        )
                         t4 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r_ * h_n_ + along_h_n_ * r_)
                         along_n[p, j] = along_n_ = rounded(t4 * (1.0 - n_ * n_))
                         t5 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
-                        along_z[p, j] = along_z_ = rounded((along_U_x[p, H + j] + along_B[p, H + j] + t5) * (z_ * (1.0 - z_)))
-                        along_h_next[p, j] = along_h_next_ = along_n_ + (along_z_ * t2 + (along_h[p, j] - along_n_) * z_)
+                        along_z[p, j] = along_z_ = rounded(
+                            (along_U_x[p, H + j] + along_B[p, H + j] + t5) * (z_ * (1.0 - z_))
+                        )
+                        along_h_next[p, j] = along_h_next_ = along_n_ + (
+                            along_z_ * t2 + (along_h[p, j] - along_n_) * z_
+                        )
                         h_was[p, j] = h[p, j]
                         along_h_was[p, j] = along_h[p, j]
                         h[p, j] = h_next_
@@ -2163,13 +2179,17 @@ def curvature_lanes(kernel):
                         t24 = 1.0 - r[p, j]
                         t25 = rounded(r[p, j] * t24)
                         d_r = rounded(d_x_n * h_n[p, j])
-                        along_d_x_r[p, j] = along_d_x_r_ = along_d_r * t25 + (along_r[p, j] * t24 + -along_r[p, j] * r[p, j]) * d_r
+                        along_d_x_r[p, j] = along_d_x_r_ = (
+                            along_d_r * t25 + (along_r[p, j] * t24 + -along_r[p, j] * r[p, j]) * d_r
+                        )
                         t26 = h_was[p, j] - n[p, j]
                         d_z = rounded(d_h_next * t26)
                         along_d_z = along_d_h_next * t26 + (along_h_was[p, j] - along_n[p, j]) * d_h_next
                         t27 = 1.0 - z[p, j]
                         t28 = rounded(z[p, j] * t27)
-                        along_d_x_z[p, j] = along_d_x_z_ = along_d_z * t28 + (along_z[p, j] * t27 + -along_z[p, j] * z[p, j]) * d_z
+                        along_d_x_z[p, j] = along_d_x_z_ = (
+                            along_d_z * t28 + (along_z[p, j] * t27 + -along_z[p, j] * z[p, j]) * d_z
+                        )
                         t29[p, j] = along_d_x_r_
                         t29[p, H + j] = along_d_x_z_
                         t29[p, 2 * H + j] = along_d_x_n_ * r[p, j] + along_r[p, j] * d_x_n
@@ -2332,7 +2352,9 @@ def pushforward_wide(kernel):
                         along_r = t3 * (r[p, j] * (1.0 - r[p, j]))
                         t4 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
                         t5 = along_r * (W_h[p, 2 * H + j] + A[p, 2 * H + j]) + t4 * r[p, j]
-                        along_n = rounded((along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + t5) * (1.0 - n[p, j] * n[p, j]))
+                        along_n = rounded(
+                            (along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + t5) * (1.0 - n[p, j] * n[p, j])
+                        )
                         t6 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
                         along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t6) * (z[p, j] * (1.0 - z[p, j]))
                         t7 = along_z * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n) * z[p, j]
@@ -2474,7 +2496,9 @@ def pushforward_lanes(kernel):
                             along_n = rounded(t6 * (1.0 - n * n))
                             t7 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
                             along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t7) * (z * (1.0 - z))
-                            along_h_next[p, j] = along_h_next_ = along_n + (along_z * t3 + (along_h[p, j] - along_n) * z)
+                            along_h_next[p, j] = along_h_next_ = along_n + (
+                                along_z * t3 + (along_h[p, j] - along_n) * z
+                            )
                             h[p, j] = h_next_
                             along_h[p, j] = along_h_next_
             for p in block.points():
@@ -2636,7 +2660,12 @@ def pushforward_with_inputs_wide(kernel):
                     W_packed.multiply(step, W_along_h, along_h)
                     for p, j in step.entries(H):
                         t3 = along_U_x[p, 2 * H + j] + U_along_x[p, 2 * H + j] + along_B[p, 2 * H + j]
-                        t4 = along_U_x[p, j] + U_along_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                        t4 = (
+                            along_U_x[p, j]
+                            + U_along_x[p, j]
+                            + along_B[p, j]
+                            + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                        )
                         along_r = t4 * (r[p, j] * (1.0 - r[p, j]))
                         t5 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
                         t6 = along_r * (W_h[p, 2 * H + j] + A[p, 2 * H + j]) + t5 * r[p, j]
@@ -2847,11 +2876,20 @@ def pullback_tangent_wide(kernel):
             for step in block.each_step():
                 W_packed.multiply(step, W_along_h, along_h)
                 for p, j in step.entries(H):
-                    t2 = along_U_x[p, j] + U_along_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                    t2 = (
+                        along_U_x[p, j]
+                        + U_along_x[p, j]
+                        + along_B[p, j]
+                        + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                    )
                     along_r[p, j] = along_r_ = rounded(t2 * (r[p, j] * (1.0 - r[p, j])))
-                    along_h_n[p, j] = along_h_n_ = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                    along_h_n[p, j] = along_h_n_ = (
+                        along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                    )
                     t3 = along_U_x[p, 2 * H + j] + U_along_x[p, 2 * H + j] + along_B[p, 2 * H + j]
-                    along_n[p, j] = along_n_ = rounded((t3 + (along_r_ * h_n[p, j] + along_h_n_ * r[p, j])) * (1.0 - n[p, j] * n[p, j]))
+                    along_n[p, j] = along_n_ = rounded(
+                        (t3 + (along_r_ * h_n[p, j] + along_h_n_ * r[p, j])) * (1.0 - n[p, j] * n[p, j])
+                    )
                     t4 = along_U_x[p, H + j] + U_along_x[p, H + j] + along_B[p, H + j]
                     t5 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
                     along_z[p, j] = along_z_ = rounded((t4 + t5) * (z[p, j] * (1.0 - z[p, j])))
@@ -2963,12 +3001,18 @@ def pullback_tangent_wide(kernel):
                     d_h_next_2 = carry_h_was[p, j] + t25[p, j]
                     t37[p, j] = t37_ = along_d_h_next * z[p, j] + along_z[p, j] * d_h_next_2
                     along_d_n = along_d_h_next - t37_
-                    along_d_x_n[p, j] = along_d_x_n_ = along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
+                    along_d_x_n[p, j] = along_d_x_n_ = (
+                        along_d_n * (1.0 - n[p, j] * n[p, j]) + -(along_n[p, j] * (2.0 * n[p, j])) * d_n[p, j]
+                    )
                     along_d_r = along_d_x_n_ * h_n[p, j] + along_h_n[p, j] * d_x_n[p, j]
                     t38 = 1.0 - r[p, j]
                     d_r = d_x_n[p, j] * h_n[p, j]
-                    along_d_x_r[p, j] = along_d_x_r_ = along_d_r * (r[p, j] * t38) + (along_r[p, j] * t38 + -along_r[p, j] * r[p, j]) * d_r
-                    along_d_z = along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
+                    along_d_x_r[p, j] = along_d_x_r_ = (
+                        along_d_r * (r[p, j] * t38) + (along_r[p, j] * t38 + -along_r[p, j] * r[p, j]) * d_r
+                    )
+                    along_d_z = (
+                        along_d_h_next * (h_was[p, j] - n[p, j]) + (along_h_was[p, j] - along_n[p, j]) * d_h_next_2
+                    )
                     t39 = 1.0 - z[p, j]
                     t40 = (along_z[p, j] * t39 + -along_z[p, j] * z[p, j]) * d_z[p, j]
                     along_d_x_z[p, j] = along_d_x_z_ = along_d_z * (z[p, j] * t39) + t40
@@ -5525,9 +5569,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -5836,9 +5878,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -10584,10 +10624,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            not variant.phase
-            and self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -11461,8 +11498,7 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "U": Field("param", PER_CALL, ("3*H", "D")),
         "W": Field("param", PER_CALL, ("3*H", "H")),
@@ -11475,8 +11511,7 @@ DESCRIPTION = Description(
         "label": Field("series", PER_STEP, index="K", optional=True),
         "y": Field("output", PER_STEP, ("K",)),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -11497,7 +11532,11 @@ DESCRIPTION = Description(
             },
             added=(),
             work="3*D*H + D + 3*H**2 + H*K + 120*H + 36*K + 64",
-            costs={"wide": "3*D*H + D + 3*H**2 + H*K + 120*H + 36*K + 3264", "lanes": "12*D*H + D + 12*H**2 + 4*H*K + 120*H + 36*K + 64", "stretches": "12*D*H + D + 12*H**2 + 4*H*K + 120*H + 36*K + 64"},
+            costs={
+                "wide": "3*D*H + D + 3*H**2 + H*K + 120*H + 36*K + 3264",
+                "lanes": "12*D*H + D + 12*H**2 + 4*H*K + 120*H + 36*K + 64",
+                "stretches": "12*D*H + D + 12*H**2 + 4*H*K + 120*H + 36*K + 64",
+            },
             footprint="D + 31*H + 6*K + 10",
             weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             integers=("label",),
@@ -11526,7 +11565,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 176*H + 42*K + 66",
-            costs={"wide": "6*D*H + D + 9*H**2 + 3*H*K + 175*H + 42*K + 5506", "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 175*H + 42*K + 66", "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 175*H + 42*K + 66"},
+            costs={
+                "wide": "6*D*H + D + 9*H**2 + 3*H*K + 175*H + 42*K + 5506",
+                "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 175*H + 42*K + 66",
+                "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 175*H + 42*K + 66",
+            },
             footprint="2*D + 57*H + 8*K + 11",
             weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             integers=("label",),
@@ -11561,7 +11604,11 @@ DESCRIPTION = Description(
             },
             added=("grad:U", "grad:W", "grad:B", "grad:A", "grad:h", "grad:V", "grad:C", "grad:x"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 182*H + 43*K + 69",
-            costs={"wide": "9*D*H + D + 9*H**2 + 3*H*K + 662*H + 123*K + 6149", "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 182*H + 43*K + 69", "stretches": "36*D*H + D + 36*H**2 + 12*H*K + 182*H + 43*K + 69"},
+            costs={
+                "wide": "9*D*H + D + 9*H**2 + 3*H*K + 662*H + 123*K + 6149",
+                "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 182*H + 43*K + 69",
+                "stretches": "36*D*H + D + 36*H**2 + 12*H*K + 182*H + 43*K + 69",
+            },
             footprint="3*D*H + 2*D + 3*H**2 + H*K + 63*H + 9*K + 11",
             weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             integers=("label",),
@@ -11591,7 +11638,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="9*D*H + D + 9*H**2 + 3*H*K + 176*H + 85*K + 75",
-            costs={"wide": "9*D*H + D + 9*H**2 + 3*H*K + 176*H + 85*K + 7275", "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 176*H + 85*K + 75", "stretches": "36*D*H + D + 36*H**2 + 12*H*K + 176*H + 85*K + 75"},
+            costs={
+                "wide": "9*D*H + D + 9*H**2 + 3*H*K + 176*H + 85*K + 7275",
+                "lanes": "36*D*H + D + 36*H**2 + 12*H*K + 176*H + 85*K + 75",
+                "stretches": "36*D*H + D + 36*H**2 + 12*H*K + 176*H + 85*K + 75",
+            },
             footprint="2*D + 57*H + 23*K + 16",
             weights=("3*D*H + 3*H**2 + H*K", "3*H**2"),
             integers=("label",),
@@ -11620,11 +11671,15 @@ DESCRIPTION = Description(
                 "start:h": PER_ROW,
             },
             sums=("curvature:U", "curvature:W", "curvature:B", "curvature:A", "curvature:V", "curvature:C"),
-            results={
-            },
+            results={},
             added=(),
             work="9*D*H + D + 33*H**2 + 11*H*K + 365*H + 60*K + 39",
-            costs={"wide": "9*D*H + D + 33*H**2 + 11*H*K + 605*H + 140*K + 11799", "lanes": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39", "directions": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39", "stretches": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39"},
+            costs={
+                "wide": "9*D*H + D + 33*H**2 + 11*H*K + 605*H + 140*K + 11799",
+                "lanes": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39",
+                "directions": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39",
+                "stretches": "36*D*H + D + 105*H**2 + 35*H*K + 365*H + 60*K + 39",
+            },
             footprint="D + 3*H**2 + H*K + 139*H + 16*K + 9",
             weights=("6*D*H + 6*H**2 + 2*H*K", "3*H**2"),
             integers=("label",),
@@ -11659,7 +11714,12 @@ DESCRIPTION = Description(
             },
             added=("score:loss", "tangent:h", "tangent:y"),
             work="6*D*H + D + 9*H**2 + 3*H*K + 214*H + 48*K + 41",
-            costs={"wide": "6*D*H + D + 9*H**2 + 3*H*K + 214*H + 48*K + 6361", "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41", "directions": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41", "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41"},
+            costs={
+                "wide": "6*D*H + D + 9*H**2 + 3*H*K + 214*H + 48*K + 6361",
+                "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41",
+                "directions": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41",
+                "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41",
+            },
             footprint="D + 76*H + 12*K + 10",
             weights=("6*D*H + 6*H**2 + 2*H*K", "3*H**2"),
             integers=("label",),

@@ -379,7 +379,9 @@ def gradient_lanes(kernel):
                     t16 = where(seen_2, d_a_next[p], 0.0)
                     t2 = diffuse[p] != 0.0
                     t17 = t16 == 0.0
-                    d_gain = where(t17 | (v[p] == 0.0), 0.0, t16 * v[p]) + where((t15_ == 0.0) | (t18[p] != 0.0), 0.0, t15_ * r[p])
+                    d_gain = where(t17 | (v[p] == 0.0), 0.0, t16 * v[p]) + where(
+                        (t15_ == 0.0) | (t18[p] != 0.0), 0.0, t15_ * r[p]
+                    )
                     t19 = where(t2, 0.0, d_gain)
                     t20 = t19 == 0.0
                     t21 = rounded(-(t1[p] * t10[p]))
@@ -392,7 +394,9 @@ def gradient_lanes(kernel):
                     d_P_next_was[p] = d_P_next[p]
                     gain = where(t2, 1.0, t1[p])
                     t26 = rounded(2.0 * v[p])
-                    d_y[p] = d_y_ = where(t17 | (t9[p] != 0.0), 0.0, t16 * gain) + where((t14[p] == 0.0) | (t26 == 0.0), 0.0, t14[p] * t26)
+                    d_y[p] = d_y_ = where(t17 | (t9[p] != 0.0), 0.0, t16 * gain) + where(
+                        (t14[p] == 0.0) | (t26 == 0.0), 0.0, t14[p] * t26
+                    )
                     t27 = where(seen_2, 0.0, d_P_next[p]) + where(t20 | (t10[p] == 0.0), 0.0, t19 * t10[p])
                     d_P_new = t27 + d_F_
                     d_a_new = where(seen_2, 0.0, d_a_next[p]) + t16 - d_y_
@@ -542,7 +546,9 @@ def per_example_lanes(kernel):
                         t13[p] = t13_ = where(seen_2, d_a_next[p], 0.0)
                         gain = where(diffuse[p] != 0.0, 1.0, t1[p])
                         t14 = rounded(2.0 * v[p])
-                        d_y[p] = d_y_ = where((t13_ == 0.0) | (t6[p] != 0.0), 0.0, t13_ * gain) + where((t10[p] == 0.0) | (t14 == 0.0), 0.0, t10[p] * t14)
+                        d_y[p] = d_y_ = where((t13_ == 0.0) | (t6[p] != 0.0), 0.0, t13_ * gain) + where(
+                            (t10[p] == 0.0) | (t14 == 0.0), 0.0, t10[p] * t14
+                        )
                         d_a_new = where(seen_2, 0.0, d_a_next[p]) + t13_ - d_y_
                         d_a_next[p] = d_a_new
                     with kernel.wanted("grad:r", "grad:q", "grad:P"):
@@ -853,7 +859,9 @@ def pullback_lanes(kernel):
                         t13 = where(seen_2, d_a_next, 0.0)
                         t14 = diffuse[p] != 0.0
                         t16 = t13 == 0.0
-                        d_gain = where((t12_ == 0.0) | (t15[p] != 0.0), 0.0, t12_ * r[p]) + where(t16 | (v[p] == 0.0), 0.0, t13 * v[p])
+                        d_gain = where((t12_ == 0.0) | (t15[p] != 0.0), 0.0, t12_ * r[p]) + where(
+                            t16 | (v[p] == 0.0), 0.0, t13 * v[p]
+                        )
                         t17 = where(t14, 0.0, d_gain)
                         t18 = t17 == 0.0
                         t19 = rounded(-(t1[p] * t3[p]))
@@ -866,7 +874,9 @@ def pullback_lanes(kernel):
                         d_P_next_was[p] = d_P_next[p]
                         gain = where(t14, 1.0, t1[p])
                         t24 = rounded(2.0 * v[p])
-                        d_y[p] = d_y_ = where(t16 | (t2[p] != 0.0), 0.0, t13 * gain) + where((t8[p] == 0.0) | (t24 == 0.0), 0.0, t8[p] * t24)
+                        d_y[p] = d_y_ = where(t16 | (t2[p] != 0.0), 0.0, t13 * gain) + where(
+                            (t8[p] == 0.0) | (t24 == 0.0), 0.0, t8[p] * t24
+                        )
                         t25 = where(seen_2, 0.0, d_P_next[p]) + where(t18 | (t3[p] == 0.0), 0.0, t17 * t3[p])
                         d_P_new = t25 + d_F_
                         d_a_new = where(seen_2, 0.0, d_a_next) + t13 - d_y_
@@ -1039,7 +1049,9 @@ def curvature_lanes(kernel):
                     t30 = where(t27 | t28, 0.0, t25 * v[p]) + where((along_v[p] == 0.0) | t29, 0.0, along_v[p] * t26)
                     t32 = t31[p] != 0.0
                     t34 = t24_ == 0.0
-                    t35 = where((t23_ == 0.0) | t32, 0.0, t23_ * r[p]) + where((t33[p] != 0.0) | t34, 0.0, along_r[p] * t24_)
+                    t35 = where((t23_ == 0.0) | t32, 0.0, t23_ * r[p]) + where(
+                        (t33[p] != 0.0) | t34, 0.0, along_r[p] * t24_
+                    )
                     along_d_gain = t30 + t35
                     t4 = diffuse[p] != 0.0
                     t36 = where(t4, 0.0, along_d_gain)
@@ -1091,7 +1103,9 @@ def curvature_lanes(kernel):
                 along_d_F_sum.add(along_d_F[p], p)
                 along_d_q_sum.add(along_d_P_next_was[p], p)
 
-        kernel.sweep(group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, d_a_next], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, d_a_next], backward=True, recalls=True
+        )
 
     p = kernel.call
     curvature_r[p] = t59[p] + along_d_F_sum[p]
@@ -1173,7 +1187,9 @@ def pushforward_lanes(kernel):
                         along_v = -along_a[p]
                         diffuse = started[p] < 1.0
                         gain = where(diffuse, 1.0, t2[p])
-                        along_a_next[p] = along_a_next_ = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
+                        along_a_next[p] = along_a_next_ = where(
+                            seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p]
+                        )
                         along_a_was[p] = along_a[p]
                         a_next_new = where(seen, a[p] + gain * v, a[p])
                         along_a[p] = along_a_next_
@@ -1294,7 +1310,9 @@ def pushforward_with_inputs_lanes(kernel):
                         along_v = y_block_2[p] - along_a[p]
                         diffuse = started[p] < 1.0
                         gain = where(diffuse, 1.0, t2[p])
-                        along_a_next[p] = along_a_next_ = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
+                        along_a_next[p] = along_a_next_ = where(
+                            seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p]
+                        )
                         along_a_was[p] = along_a[p]
                         a_next_new = where(seen, a[p] + gain * v, a[p])
                         along_a[p] = along_a_next_
@@ -1492,7 +1510,9 @@ def pullback_tangent_lanes(kernel):
                     t26 = where(seen_2, d_a_next, 0.0)
                     t28 = t27[p] != 0.0
                     t30 = t24_ == 0.0
-                    t31 = where((t23_ == 0.0) | t28, 0.0, t23_ * r[p]) + where((t29[p] != 0.0) | t30, 0.0, along_r[p] * t24_)
+                    t31 = where((t23_ == 0.0) | t28, 0.0, t23_ * r[p]) + where(
+                        (t29[p] != 0.0) | t30, 0.0, along_r[p] * t24_
+                    )
                     t32 = t25 == 0.0
                     t33 = v[p] == 0.0
                     t34 = t26 == 0.0
@@ -1552,7 +1572,9 @@ def pullback_tangent_lanes(kernel):
             with kernel.wanted("grad:y"):
                 deliver_block(kernel, block, grad_y, grad_y_block, adding=True)
 
-        kernel.sweep(group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, carry_a], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, carry_a], backward=True, recalls=True
+        )
         for p in group.points():
             with kernel.wanted("grad:a"):
                 final_along_d_a_next = along_d_a_next[p]
@@ -4041,9 +4063,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -4352,9 +4372,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -7590,10 +7608,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            not variant.phase
-            and self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -8457,8 +8472,7 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "r": Field("param", PER_CALL, init=1.0, lower=1e-12),
         "q": Field("param", PER_CALL, init=1.0, lower=0.0),
@@ -8468,8 +8482,7 @@ DESCRIPTION = Description(
         "started": Field("state", PER_ROW),
         "level": Field("output", PER_STEP),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -8618,8 +8631,7 @@ DESCRIPTION = Description(
                 "start:a": PER_ROW,
             },
             sums=("curvature:r", "curvature:q"),
-            results={
-            },
+            results={},
             added=(),
             work="703",
             costs={"lanes": "703", "directions": "703", "stretches": "703"},

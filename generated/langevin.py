@@ -916,7 +916,9 @@ def per_example_wide(kernel):
             for step in block.each_step():
                 with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
                     for p in step.points():
-                        with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
+                        with kernel.wanted(
+                            "grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"
+                        ):
                             for j in kernel.along(D):
                                 t18[p, j] = -(d_w_next[p, j] * step_dt[p])
                                 d_w_next_was[p, j] = d_w_next[p, j]
@@ -1856,7 +1858,11 @@ def sampled_hvp_wide(kernel):
                         t26 = t25[p] * t2[p, j] + where(t16[p, j] != 0.0, 0.0, t13[p, j] * t8[p])
                         t27 = rounded(-(t26 + t24[p, j]) * step_dt[p])
                         t29[p, j] = t29_ = where((t28[p] != 0.0) & isnan(t27 - t27), 1.0, real(0.0))
-                        t30 = along_w[p, j] + where(t29_ != 0.0, 0.0, t27) + where(t12[p, j] != 0.0, 0.0, t10[p] * dW_noise[p, j])
+                        t30 = (
+                            along_w[p, j]
+                            + where(t29_ != 0.0, 0.0, t27)
+                            + where(t12[p, j] != 0.0, 0.0, t10[p] * dW_noise[p, j])
+                        )
                         along_w[p, j] = t30
 
         kernel.sweep(group, forward_sweep, [w, along_w], records=True)
@@ -2051,7 +2057,9 @@ def sampled_hvp_wide(kernel):
                     t83 = dW_noise[p, j] == 0.0
                     t11 = rounded(t10[p] * dW_noise[p, j])
                     t118_so_far.add(where(t83 & isnan(t11 - t11), 0.0, reach_along_w_was[p, j]), j)
-                    t119_so_far.add(where((d_w_next_was[p, j] == 0.0) | t83, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j)
+                    t119_so_far.add(
+                        where((d_w_next_was[p, j] == 0.0) | t83, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j
+                    )
                 t117[p] = t117_so_far.value
                 t118[p] = t118_so_far.value
                 t119[p] = t119_so_far.value
@@ -2091,7 +2099,9 @@ def sampled_hvp_wide(kernel):
                 sum_reach_w = sum_reach_w_so_far.value
                 sum_reach_w_sum.add(sum_reach_w, p)
 
-        kernel.sweep(group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True
+        )
 
     p = kernel.call
     t145 = rounded(direction_variance[p] * 2.0)
@@ -2337,7 +2347,11 @@ def sampled_hvp_lanes(kernel):
                         t26 = rounded(-(t25 + t22[p, j]) * step_dt[p])
                         t28[p, j] = t28_ = where((t27[p] != 0.0) & isnan(t26 - t26), 1.0, real(0.0))
                         w_next_new = w[p, j] + -(t8[p] * t5[p, j] + t23[p, j]) * step_dt[p] + t29[p] * dW_noise[p, j]
-                        t30 = along_w[p, j] + where(t28_ != 0.0, 0.0, t26) + where(t4[p, j] != 0.0, 0.0, t2[p] * dW_noise[p, j])
+                        t30 = (
+                            along_w[p, j]
+                            + where(t28_ != 0.0, 0.0, t26)
+                            + where(t4[p, j] != 0.0, 0.0, t2[p] * dW_noise[p, j])
+                        )
                         w[p, j] = w_next_new
                         along_w[p, j] = t30
 
@@ -2535,7 +2549,9 @@ def sampled_hvp_lanes(kernel):
                     sum_reach_w_so_far.add(reach_w_was[p, j], j)
                     t131 = where(t129, 0.0, carry_along_w_was[p, j])
                     t132_so_far.add(where((t131 == 0.0) | t128, 0.0, t131 * dW_noise[p, j]), j)
-                    t133_so_far.add(where((d_w_next_was[p, j] == 0.0) | t128, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j)
+                    t133_so_far.add(
+                        where((d_w_next_was[p, j] == 0.0) | t128, 0.0, d_w_next_was[p, j] * dW_noise[p, j]), j
+                    )
                 t125 = t125_so_far.value
                 t126 = t126_so_far.value
                 t127 = t127_so_far.value
@@ -2551,7 +2567,9 @@ def sampled_hvp_lanes(kernel):
                 t138.add(t132, p)
                 t139.add(t133, p)
 
-        kernel.sweep(group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [carry_along_w, d_w_next, reach_along_w, reach_w], backward=True, recalls=True
+        )
 
     p = kernel.call
     t152 = rounded(direction_variance[p] * 2.0)
@@ -5221,9 +5239,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -5326,9 +5342,7 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(
-                plan, arrays, values, order[alive:]
-            )
+            sums = self.engine.run(plan, arrays, values, order[alive:])
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
@@ -5507,9 +5521,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -6277,9 +6289,7 @@ class SampledInterface(SeededInterface):
 
     def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and the steps of any differences."""
-        return (
-            arrays
-        )
+        return arrays
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
@@ -10046,9 +10056,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -10912,9 +10920,14 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:root0_of_hvp": "langevin.py, line 20, in `w.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    w.d = -sg.grad(energy, w) * sg.dt + sqrt(2 * temperature) * dW\nFix: move the parameters off that point, or give `std=` for a `var=`", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
-    watches={
+    checks={
+        "check:path0": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:loss": "the loss is not finite on at least {count} paths",
+        "check:path0_of_hvp": "w is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:root0_of_hvp": "langevin.py, line 20, in `w.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    w.d = -sg.grad(energy, w) * sg.dt + sqrt(2 * temperature) * dW\nFix: move the parameters off that point, or give `std=` for a `var=`",
+        "check:loss_of_hvp": "the loss is not finite on at least {count} paths",
     },
+    watches={},
     fields={
         "variance": Field("param", PER_CALL, init=1.0, lower=1e-12),
         "prior": Field("param", PER_CALL, init=1.0, lower=1e-12),
@@ -10924,8 +10937,7 @@ DESCRIPTION = Description(
         "w": Field("state", PER_ROW, ("D",), sampled=True),
         "noise:dW": Field("noise", PER_STEP, ("D",), sampled=True),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -11050,9 +11062,15 @@ DESCRIPTION = Description(
                 "noise:dW": PER_STEP,
                 "start:w": PER_ROW,
             },
-            sums=("grad:variance", "grad:prior", "grad:temperature", "check:path0_of_hvp", "check:root0_of_hvp", "check:loss_of_hvp"),
-            results={
-            },
+            sums=(
+                "grad:variance",
+                "grad:prior",
+                "grad:temperature",
+                "check:path0_of_hvp",
+                "check:root0_of_hvp",
+                "check:loss_of_hvp",
+            ),
+            results={},
             added=(),
             work="96*D*N + 473*D + 214*N + 78",
             costs={"wide": "96*D*N + 473*D + 3014*N + 20638", "lanes": "190*D*N + 473*D + 254*N + 78"},

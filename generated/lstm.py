@@ -1887,15 +1887,25 @@ def curvature_wide(kernel):
             for step in block.each_step():
                 W_packed.multiply(step, W_along_h, along_h)
                 for p, j in step.entries(H):
-                    along_z = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                    along_z = (
+                        along_U_x[p, 3 * H + j]
+                        + along_B[p, 3 * H + j]
+                        + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                    )
                     along_o[p, j] = along_o_ = rounded(along_z * (o[p, j] * (1.0 - o[p, j])))
                     along_z_2 = along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
                     along_f[p, j] = along_f_ = rounded(along_z_2 * (f[p, j] * (1.0 - f[p, j])))
                     along_z_3 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
                     along_i[p, j] = along_i_ = rounded(along_z_3 * (i[p, j] * (1.0 - i[p, j])))
-                    along_z_4 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                    along_z_4 = (
+                        along_U_x[p, 2 * H + j]
+                        + along_B[p, 2 * H + j]
+                        + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                    )
                     along_g[p, j] = along_g_ = rounded(along_z_4 * (1.0 - g[p, j] * g[p, j]))
-                    along_c_next = along_f_ * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i_ * g[p, j] + along_g_ * i[p, j])
+                    along_c_next = (
+                        along_f_ * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i_ * g[p, j] + along_g_ * i[p, j])
+                    )
                     t1[p, j] = t1_ = rounded(along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j]))
                     along_h_next[p, j] = along_h_next_ = along_o_ * tanh_c_next[p, j] + t1_ * o[p, j]
                     along_c_was[p, j] = along_c[p, j]
@@ -1970,31 +1980,43 @@ def curvature_wide(kernel):
                     with kernel.wanted("curvature:V"):
                         for i_2 in kernel.each(K):
                             for j in kernel.along(H):
-                                along_d_V_sum.add(t15[p, i_2] * h_next[p, j] + t9[p, i_2] * along_h_next[p, j], p, i_2, j)
+                                along_d_V_sum.add(
+                                    t15[p, i_2] * h_next[p, j] + t9[p, i_2] * along_h_next[p, j], p, i_2, j
+                                )
             add_rows(block, along_d_C_sum, t15)
             along_W_T_packed.multiply(block, along_W_T_d_z, d_z)
             for step in block.each_step():
                 for p, j in step.entries(H):
                     along_d_h_next = along_carry_h[p, j] + (t12[p, j] + t16[p, j])
                     d_h_next_2 = carry_h_was[p, j] + t10[p, j]
-                    t17 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
+                    t17 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (
+                        1.0 - tanh_c_next[p, j] * tanh_c_next[p, j]
+                    )
                     t18 = -(t1[p, j] * (2.0 * tanh_c_next[p, j])) * (d_h_next_2 * o[p, j])
                     along_d_c_next = along_carry_c[p, j] + (t17 + t18)
                     along_d_i = along_d_c_next * g[p, j] + along_g[p, j] * d_c_next[p, j]
                     t19 = 1.0 - i[p, j]
                     d_i = d_c_next[p, j] * g[p, j]
-                    along_d_z[p, j] = along_d_i * (i[p, j] * t19) + (along_i[p, j] * t19 + -along_i[p, j] * i[p, j]) * d_i
+                    along_d_z[p, j] = (
+                        along_d_i * (i[p, j] * t19) + (along_i[p, j] * t19 + -along_i[p, j] * i[p, j]) * d_i
+                    )
                     along_d_f = along_d_c_next * c_was[p, j] + along_c_was[p, j] * d_c_next[p, j]
                     t20 = 1.0 - f[p, j]
                     d_f = d_c_next[p, j] * c_was[p, j]
-                    along_d_z[p, H + j] = along_d_f * (f[p, j] * t20) + (along_f[p, j] * t20 + -along_f[p, j] * f[p, j]) * d_f
+                    along_d_z[p, H + j] = (
+                        along_d_f * (f[p, j] * t20) + (along_f[p, j] * t20 + -along_f[p, j] * f[p, j]) * d_f
+                    )
                     along_d_g = along_d_c_next * i[p, j] + along_i[p, j] * d_c_next[p, j]
                     d_g = d_c_next[p, j] * i[p, j]
-                    along_d_z[p, 2 * H + j] = along_d_g * (1.0 - g[p, j] * g[p, j]) + -(along_g[p, j] * (2.0 * g[p, j])) * d_g
+                    along_d_z[p, 2 * H + j] = (
+                        along_d_g * (1.0 - g[p, j] * g[p, j]) + -(along_g[p, j] * (2.0 * g[p, j])) * d_g
+                    )
                     along_d_o = along_d_h_next * tanh_c_next[p, j] + t1[p, j] * d_h_next_2
                     t21 = 1.0 - o[p, j]
                     d_o_2 = d_h_next_2 * tanh_c_next[p, j]
-                    along_d_z[p, 3 * H + j] = along_d_o * (o[p, j] * t21) + (along_o[p, j] * t21 + -along_o[p, j] * o[p, j]) * d_o_2
+                    along_d_z[p, 3 * H + j] = (
+                        along_d_o * (o[p, j] * t21) + (along_o[p, j] * t21 + -along_o[p, j] * o[p, j]) * d_o_2
+                    )
                     along_d_c_new = along_d_c_next * f[p, j] + along_f[p, j] * d_c_next[p, j]
                     along_carry_c[p, j] = along_d_c_new
                 W_T_packed.multiply(step, W_T_along_d_z, along_d_z)
@@ -2010,10 +2032,14 @@ def curvature_wide(kernel):
                     with kernel.wanted("curvature:W"):
                         for i_2 in kernel.each(4 * H):
                             for j in kernel.along(H):
-                                along_d_W_sum.add(along_d_z[p, i_2] * h_was[p, j] + d_z[p, i_2] * along_h_was[p, j], p, i_2, j)
+                                along_d_W_sum.add(
+                                    along_d_z[p, i_2] * h_was[p, j] + d_z[p, i_2] * along_h_was[p, j], p, i_2, j
+                                )
             add_rows(block, along_d_B_sum, along_d_z)
 
-        kernel.sweep(group, backward_sweep, [carry_c, carry_h, along_carry_c, along_carry_h], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [carry_c, carry_h, along_carry_c, along_carry_h], backward=True, recalls=True
+        )
 
     p = kernel.call
     with kernel.wanted("curvature:U"):
@@ -2151,13 +2177,23 @@ def curvature_lanes(kernel):
                         c_next = f_ * c[p, j] + i_ * g_
                         tanh_c_next[p, j] = tanh_c_next_ = tanh(c_next)
                         h_next[p, j] = h_next_ = rounded(o_ * tanh_c_next_)
-                        along_z = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                        along_z = (
+                            along_U_x[p, 3 * H + j]
+                            + along_B[p, 3 * H + j]
+                            + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                        )
                         along_o[p, j] = along_o_ = rounded(along_z * (o_ * (1.0 - o_)))
-                        along_z_2 = along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
+                        along_z_2 = (
+                            along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
+                        )
                         along_f[p, j] = along_f_ = rounded(along_z_2 * (f_ * (1.0 - f_)))
                         along_z_3 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
                         along_i[p, j] = along_i_ = rounded(along_z_3 * (i_ * (1.0 - i_)))
-                        along_z_4 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                        along_z_4 = (
+                            along_U_x[p, 2 * H + j]
+                            + along_B[p, 2 * H + j]
+                            + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                        )
                         along_g[p, j] = along_g_ = rounded(along_z_4 * (1.0 - g_ * g_))
                         along_c_next = along_f_ * c[p, j] + along_c[p, j] * f_ + (along_i_ * g_ + along_g_ * i_)
                         t1[p, j] = t1_ = rounded(along_c_next * (1.0 - tanh_c_next_ * tanh_c_next_))
@@ -2267,7 +2303,9 @@ def curvature_lanes(kernel):
                         t26 = 1.0 - o[p, j]
                         t27 = rounded(o[p, j] * t26)
                         d_o = rounded(d_h_next * tanh_c_next[p, j])
-                        along_d_z[p, 3 * H + j] = along_d_o * t27 + (along_o[p, j] * t26 + -along_o[p, j] * o[p, j]) * d_o
+                        along_d_z[p, 3 * H + j] = (
+                            along_d_o * t27 + (along_o[p, j] * t26 + -along_o[p, j] * o[p, j]) * d_o
+                        )
                         d_z[p, j] = d_i * t22
                         d_z[p, H + j] = d_f * t24
                         d_z[p, 2 * H + j] = d_g * t25
@@ -2303,7 +2341,14 @@ def curvature_lanes(kernel):
                 for j in kernel.along(4 * H):
                     along_d_B_sum.add(along_d_z[p, j], p, j)
 
-        kernel.sweep(group, backward_sweep, [along_carry_c, carry_c, along_carry_h, carry_h], backward=True, recalls=True, affine="varying")
+        kernel.sweep(
+            group,
+            backward_sweep,
+            [along_carry_c, carry_c, along_carry_h, carry_h],
+            backward=True,
+            recalls=True,
+            affine="varying",
+        )
 
     p = kernel.call
     with kernel.wanted("curvature:U"):
@@ -2438,10 +2483,20 @@ def pushforward_wide(kernel):
                         along_f = along_z * (f[p, j] * (1.0 - f[p, j]))
                         along_z_2 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
                         along_i = along_z_2 * (i[p, j] * (1.0 - i[p, j]))
-                        along_z_3 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                        along_z_3 = (
+                            along_U_x[p, 2 * H + j]
+                            + along_B[p, 2 * H + j]
+                            + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                        )
                         along_g = along_z_3 * (1.0 - g[p, j] * g[p, j])
-                        along_c_next = along_f * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
-                        along_z_4 = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                        along_c_next = (
+                            along_f * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
+                        )
+                        along_z_4 = (
+                            along_U_x[p, 3 * H + j]
+                            + along_B[p, 3 * H + j]
+                            + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                        )
                         along_o = along_z_4 * (o[p, j] * (1.0 - o[p, j]))
                         t1 = along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
                         along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next[p, j] + t1 * o[p, j]
@@ -2588,16 +2643,28 @@ def pushforward_lanes(kernel):
                             c_next = f * c[p, j] + i * g
                             tanh_c_next = tanh(c_next)
                             h_next[p, j] = h_next_ = rounded(o * tanh_c_next)
-                            along_z = along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
+                            along_z = (
+                                along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
+                            )
                             along_f = along_z * (f * (1.0 - f))
                             along_z_2 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
                             along_i = along_z_2 * (i * (1.0 - i))
-                            along_z_3 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                            along_z_3 = (
+                                along_U_x[p, 2 * H + j]
+                                + along_B[p, 2 * H + j]
+                                + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
+                            )
                             along_g = along_z_3 * (1.0 - g * g)
                             along_c_next = along_f * c[p, j] + along_c[p, j] * f + (along_i * g + along_g * i)
-                            along_z_4 = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                            along_z_4 = (
+                                along_U_x[p, 3 * H + j]
+                                + along_B[p, 3 * H + j]
+                                + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
+                            )
                             along_o = along_z_4 * (o * (1.0 - o))
-                            along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next + along_c_next * (1.0 - tanh_c_next * tanh_c_next) * o
+                            along_h_next[p, j] = along_h_next_ = (
+                                along_o * tanh_c_next + along_c_next * (1.0 - tanh_c_next * tanh_c_next) * o
+                            )
                             h[p, j] = h_next_
                             c[p, j] = c_next
                             along_h[p, j] = along_h_next_
@@ -2782,12 +2849,16 @@ def pushforward_with_inputs_wide(kernel):
                         t1 = along_U_x[p, H + j] + U_along_x[p, H + j] + along_B[p, H + j]
                         along_z = t1 + (along_W_h[p, H + j] + W_along_h[p, H + j])
                         along_f = along_z * (f[p, j] * (1.0 - f[p, j]))
-                        along_z_2 = along_U_x[p, j] + U_along_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
+                        along_z_2 = (
+                            along_U_x[p, j] + U_along_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
+                        )
                         along_i = along_z_2 * (i[p, j] * (1.0 - i[p, j]))
                         t2 = along_U_x[p, 2 * H + j] + U_along_x[p, 2 * H + j] + along_B[p, 2 * H + j]
                         along_z_3 = t2 + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
                         along_g = along_z_3 * (1.0 - g[p, j] * g[p, j])
-                        along_c_next = along_f * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
+                        along_c_next = (
+                            along_f * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
+                        )
                         t3 = along_U_x[p, 3 * H + j] + U_along_x[p, 3 * H + j] + along_B[p, 3 * H + j]
                         along_z_4 = t3 + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
                         along_o = along_z_4 * (o[p, j] * (1.0 - o[p, j]))
@@ -3015,7 +3086,9 @@ def pullback_tangent_wide(kernel):
                     t3 = along_U_x[p, 2 * H + j] + U_along_x[p, 2 * H + j] + along_B[p, 2 * H + j]
                     along_z_4 = t3 + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
                     along_g[p, j] = along_g_ = rounded(along_z_4 * (1.0 - g[p, j] * g[p, j]))
-                    along_c_next = along_f_ * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i_ * g[p, j] + along_g_ * i[p, j])
+                    along_c_next = (
+                        along_f_ * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i_ * g[p, j] + along_g_ * i[p, j])
+                    )
                     t4[p, j] = t4_ = rounded(along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j]))
                     along_h_next[p, j] = along_h_next_ = along_o_ * tanh_c_next[p, j] + t4_ * o[p, j]
                     along_c_was[p, j] = along_c[p, j]
@@ -3118,31 +3191,43 @@ def pullback_tangent_wide(kernel):
                     with kernel.wanted("grad:V"):
                         for i_2 in kernel.each(K):
                             for j in kernel.along(H):
-                                along_d_V_sum.add(t31[p, i_2] * h_next[p, j] + t22[p, i_2] * along_h_next[p, j], p, i_2, j)
+                                along_d_V_sum.add(
+                                    t31[p, i_2] * h_next[p, j] + t22[p, i_2] * along_h_next[p, j], p, i_2, j
+                                )
             add_rows(block, along_d_C_sum, t31)
             along_W_T_packed.multiply(block, along_W_T_d_z, d_z)
             for step in block.each_step():
                 for p, j in step.entries(H):
                     along_d_h_next = along_carry_h[p, j] + (t25[p, j] + t32[p, j])
                     d_h_next_2 = carry_h_was[p, j] + t23[p, j]
-                    t33 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
+                    t33 = (along_d_h_next * o[p, j] + along_o[p, j] * d_h_next_2) * (
+                        1.0 - tanh_c_next[p, j] * tanh_c_next[p, j]
+                    )
                     t34 = -(t4[p, j] * (2.0 * tanh_c_next[p, j])) * (d_h_next_2 * o[p, j])
                     along_d_c_next = along_carry_c[p, j] + (t33 + t34)
                     along_d_i = along_d_c_next * g[p, j] + along_g[p, j] * d_c_next[p, j]
                     t35 = 1.0 - i[p, j]
                     d_i = d_c_next[p, j] * g[p, j]
-                    along_d_z[p, j] = along_d_i * (i[p, j] * t35) + (along_i[p, j] * t35 + -along_i[p, j] * i[p, j]) * d_i
+                    along_d_z[p, j] = (
+                        along_d_i * (i[p, j] * t35) + (along_i[p, j] * t35 + -along_i[p, j] * i[p, j]) * d_i
+                    )
                     along_d_f = along_d_c_next * c_was[p, j] + along_c_was[p, j] * d_c_next[p, j]
                     t36 = 1.0 - f[p, j]
                     d_f = d_c_next[p, j] * c_was[p, j]
-                    along_d_z[p, H + j] = along_d_f * (f[p, j] * t36) + (along_f[p, j] * t36 + -along_f[p, j] * f[p, j]) * d_f
+                    along_d_z[p, H + j] = (
+                        along_d_f * (f[p, j] * t36) + (along_f[p, j] * t36 + -along_f[p, j] * f[p, j]) * d_f
+                    )
                     along_d_g = along_d_c_next * i[p, j] + along_i[p, j] * d_c_next[p, j]
                     d_g = d_c_next[p, j] * i[p, j]
-                    along_d_z[p, 2 * H + j] = along_d_g * (1.0 - g[p, j] * g[p, j]) + -(along_g[p, j] * (2.0 * g[p, j])) * d_g
+                    along_d_z[p, 2 * H + j] = (
+                        along_d_g * (1.0 - g[p, j] * g[p, j]) + -(along_g[p, j] * (2.0 * g[p, j])) * d_g
+                    )
                     along_d_o = along_d_h_next * tanh_c_next[p, j] + t4[p, j] * d_h_next_2
                     t37 = 1.0 - o[p, j]
                     d_o_2 = d_h_next_2 * tanh_c_next[p, j]
-                    along_d_z[p, 3 * H + j] = along_d_o * (o[p, j] * t37) + (along_o[p, j] * t37 + -along_o[p, j] * o[p, j]) * d_o_2
+                    along_d_z[p, 3 * H + j] = (
+                        along_d_o * (o[p, j] * t37) + (along_o[p, j] * t37 + -along_o[p, j] * o[p, j]) * d_o_2
+                    )
                     along_d_c_new = along_d_c_next * f[p, j] + along_f[p, j] * d_c_next[p, j]
                     along_carry_c[p, j] = along_d_c_new
                 W_T_packed.multiply(step, W_T_along_d_z, along_d_z)
@@ -3158,7 +3243,9 @@ def pullback_tangent_wide(kernel):
                     with kernel.wanted("grad:W"):
                         for i_2 in kernel.each(4 * H):
                             for j in kernel.along(H):
-                                along_d_W_sum.add(along_d_z[p, i_2] * h_was[p, j] + d_z[p, i_2] * along_h_was[p, j], p, i_2, j)
+                                along_d_W_sum.add(
+                                    along_d_z[p, i_2] * h_was[p, j] + d_z[p, i_2] * along_h_was[p, j], p, i_2, j
+                                )
             add_rows(block, along_d_B_sum, along_d_z)
             with kernel.wanted("grad:x"):
                 along_U_T_packed.multiply(block, along_U_T_d_z, d_z)
@@ -3166,7 +3253,9 @@ def pullback_tangent_wide(kernel):
                 for p, j in block.entries(D):
                     grad_x.contribute(along_U_T_d_z[p, j] + U_T_along_d_z[p, j], p, j)
 
-        kernel.sweep(group, backward_sweep, [carry_c, carry_h, along_carry_c, along_carry_h], backward=True, recalls=True)
+        kernel.sweep(
+            group, backward_sweep, [carry_c, carry_h, along_carry_c, along_carry_h], backward=True, recalls=True
+        )
         with kernel.wanted("grad:h"):
             for p, j in group.entries(H):
                 final_along_carry_h = along_carry_h[p, j]
@@ -5690,9 +5779,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -6001,9 +6088,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -10749,10 +10834,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            not variant.phase
-            and self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -11626,8 +11708,7 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "U": Field("param", PER_CALL, ("4*H", "D")),
         "W": Field("param", PER_CALL, ("4*H", "H")),
@@ -11640,8 +11721,7 @@ DESCRIPTION = Description(
         "label": Field("series", PER_STEP, index="K", optional=True),
         "y": Field("output", PER_STEP, ("K",)),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -11663,7 +11743,11 @@ DESCRIPTION = Description(
             },
             added=(),
             work="4*D*H + D + 4*H**2 + H*K + 166*H + 36*K + 64",
-            costs={"wide": "4*D*H + D + 4*H**2 + H*K + 166*H + 36*K + 3264", "lanes": "16*D*H + D + 16*H**2 + 4*H*K + 166*H + 36*K + 64", "stretches": "16*D*H + D + 16*H**2 + 4*H*K + 166*H + 36*K + 64"},
+            costs={
+                "wide": "4*D*H + D + 4*H**2 + H*K + 166*H + 36*K + 3264",
+                "lanes": "16*D*H + D + 16*H**2 + 4*H*K + 166*H + 36*K + 64",
+                "stretches": "16*D*H + D + 16*H**2 + 4*H*K + 166*H + 36*K + 64",
+            },
             footprint="D + 35*H + 6*K + 10",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
             integers=("label",),
@@ -11694,7 +11778,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:c", "grad:x"),
             work="12*D*H + D + 12*H**2 + 3*H*K + 243*H + 42*K + 66",
-            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 241*H + 42*K + 6066", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 42*K + 66", "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 42*K + 66"},
+            costs={
+                "wide": "8*D*H + D + 12*H**2 + 3*H*K + 241*H + 42*K + 6066",
+                "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 42*K + 66",
+                "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 241*H + 42*K + 66",
+            },
             footprint="2*D + 68*H + 8*K + 11",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
             integers=("label",),
@@ -11730,7 +11818,11 @@ DESCRIPTION = Description(
             },
             added=("grad:U", "grad:W", "grad:B", "grad:h", "grad:c", "grad:V", "grad:C", "grad:x"),
             work="12*D*H + D + 12*H**2 + 3*H*K + 247*H + 43*K + 69",
-            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 887*H + 123*K + 6709", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 43*K + 69", "stretches": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 43*K + 69"},
+            costs={
+                "wide": "12*D*H + D + 12*H**2 + 3*H*K + 887*H + 123*K + 6709",
+                "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 43*K + 69",
+                "stretches": "48*D*H + D + 48*H**2 + 12*H*K + 247*H + 43*K + 69",
+            },
             footprint="4*D*H + 2*D + 4*H**2 + H*K + 72*H + 9*K + 11",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
             integers=("label",),
@@ -11761,7 +11853,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:c", "grad:x"),
             work="12*D*H + D + 12*H**2 + 3*H*K + 243*H + 85*K + 75",
-            costs={"wide": "12*D*H + D + 12*H**2 + 3*H*K + 243*H + 85*K + 7915", "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 243*H + 85*K + 75", "stretches": "48*D*H + D + 48*H**2 + 12*H*K + 243*H + 85*K + 75"},
+            costs={
+                "wide": "12*D*H + D + 12*H**2 + 3*H*K + 243*H + 85*K + 7915",
+                "lanes": "48*D*H + D + 48*H**2 + 12*H*K + 243*H + 85*K + 75",
+                "stretches": "48*D*H + D + 48*H**2 + 12*H*K + 243*H + 85*K + 75",
+            },
             footprint="2*D + 68*H + 23*K + 16",
             weights=("4*D*H + 4*H**2 + H*K", "4*H**2"),
             integers=("label",),
@@ -11789,11 +11885,15 @@ DESCRIPTION = Description(
                 "start:c": PER_ROW,
             },
             sums=("curvature:U", "curvature:W", "curvature:B", "curvature:V", "curvature:C"),
-            results={
-            },
+            results={},
             added=(),
             work="12*D*H + D + 44*H**2 + 11*H*K + 497*H + 60*K + 39",
-            costs={"wide": "12*D*H + D + 44*H**2 + 11*H*K + 817*H + 140*K + 13799", "lanes": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39", "directions": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39", "stretches": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39"},
+            costs={
+                "wide": "12*D*H + D + 44*H**2 + 11*H*K + 817*H + 140*K + 13799",
+                "lanes": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39",
+                "directions": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39",
+                "stretches": "48*D*H + D + 140*H**2 + 35*H*K + 497*H + 60*K + 39",
+            },
             footprint="D + 4*H**2 + H*K + 174*H + 16*K + 9",
             weights=("8*D*H + 8*H**2 + 2*H*K", "4*H**2"),
             integers=("label",),
@@ -11828,7 +11928,12 @@ DESCRIPTION = Description(
             },
             added=("score:loss", "tangent:h", "tangent:c", "tangent:y"),
             work="8*D*H + D + 12*H**2 + 3*H*K + 283*H + 48*K + 41",
-            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 283*H + 48*K + 6681", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41", "directions": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41", "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41"},
+            costs={
+                "wide": "8*D*H + D + 12*H**2 + 3*H*K + 283*H + 48*K + 6681",
+                "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41",
+                "directions": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41",
+                "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41",
+            },
             footprint="D + 90*H + 12*K + 10",
             weights=("8*D*H + 8*H**2 + 2*H*K", "4*H**2"),
             integers=("label",),

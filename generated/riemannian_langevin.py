@@ -2182,7 +2182,9 @@ def sampled_hvp_wide(kernel):
                         t104[p, j] = t104_ = -(t94[p, j] + t103[p, j])
                         t105[p, j] = t105_ = where(t104_ == 0.0, 1.0, real(0.0))
                         t106 = rounded(t104_ * t64[p, j])
-                        t108[p, j] = t108_ = where(((t105_ != 0.0) | (t107[p] != 0.0)) & isnan(t106 - t106), 1.0, real(0.0))
+                        t108[p, j] = t108_ = where(
+                            ((t105_ != 0.0) | (t107[p] != 0.0)) & isnan(t106 - t106), 1.0, real(0.0)
+                        )
                         t109 = where(t108_ != 0.0, 0.0, t106) + where(t63[p, j] != 0.0, 0.0, t61[p, j])
                         t110 = rounded((t109 + t87[p, j]) * t65[p, j])
                         t112[p, j] = t112_ = where((t111[p] != 0.0) & isnan(t110 - t110), 1.0, real(0.0))
@@ -2285,7 +2287,9 @@ def sampled_hvp_wide(kernel):
                     t164 = where((t146[p] == 0.0) | (t126[p] != 0.0), 0.0, t146[p] * (-0.5 * (t11[p] * t68[p])))
                     t165 = where(t74[p] != 0.0, 0.0, t162_)
                     t166 = where((t165 == 0.0) | (t128[p] != 0.0), 0.0, t165 * -(t11[p] * t11[p]))
-                    t167[p] = t167_ = t163 + where(t78[p] != 0.0, 0.0, t157) * 0.5 + (t164 + t150[p, 1] * -2.0 + t166) * real(N)
+                    t167[p] = t167_ = (
+                        t163 + where(t78[p] != 0.0, 0.0, t157) * 0.5 + (t164 + t150[p, 1] * -2.0 + t166) * real(N)
+                    )
                     t168 = where((t156[p] == 0.0) | (t13[p] == 0.0), 0.0, t156[p] * t13[p])
                     t169[p, 0] = -(t155 + t168 * 2.0)
                     t170 = where((t167_ == 0.0) | (precision[p] == 0.0), 0.0, t167_ * precision[p])
@@ -2332,7 +2336,9 @@ def sampled_hvp_wide(kernel):
                 for p in step.points():
                     t198_so_far = kernel.running(p, "sum")
                     for j in kernel.along(2):
-                        t191[p, j] = t191_ = where((d_x_next[p, j] == 0.0) | (t111[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p])
+                        t191[p, j] = t191_ = where(
+                            (d_x_next[p, j] == 0.0) | (t111[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p]
+                        )
                         t192 = t107[p] != 0.0
                         t193 = where((t174[p, j] == 0.0) | t192, 0.0, t174[p, j] * t60[p])
                         t194[p, j] = t194_ = t193 + t191_
@@ -2375,14 +2381,18 @@ def sampled_hvp_wide(kernel):
                     t148 = t17 == 0.0
                     t219 = where(t216 | t217, 0.0, t147 * t83[p]) + where((t218 == 0.0) | t148, 0.0, t218 * t17)
                     t220 = t149[p] == 0.0
-                    t221[p, 0] = where(t220 | t217, 0.0, t149[p] * t83[p]) + where((t219 == 0.0) | t148, 0.0, t219 * t17)
+                    t221[p, 0] = where(t220 | t217, 0.0, t149[p] * t83[p]) + where(
+                        (t219 == 0.0) | t148, 0.0, t219 * t17
+                    )
                     t151 = -t130[p, 1]
                     t222 = t151 == 0.0
                     t223 = -t191[p, 1]
                     t224 = t223 == 0.0
                     t225 = where(t222 | t217, 0.0, t151 * t83[p]) + where(t224 | t148, 0.0, t223 * t17)
                     t221[p, 1] = -t225 * t15[p] * 0.25
-                    t226 = where(t222 | (t86[p] == 0.0), 0.0, t151 * t86[p]) + where(t216 | (t85[p] == 0.0), 0.0, t147 * t85[p])
+                    t226 = where(t222 | (t86[p] == 0.0), 0.0, t151 * t86[p]) + where(
+                        t216 | (t85[p] == 0.0), 0.0, t147 * t85[p]
+                    )
                     t227 = where(t220 | (t84[p, 0] == 0.0), 0.0, t149[p] * t84[p, 0])
                     t228 = t226 + t227 + where(t224 | (t16[p] == 0.0), 0.0, t223 * t16[p])
                     t229 = where(t198 == 0.0, 1.0, real(0.0))
@@ -2743,7 +2753,9 @@ def sampled_hvp_lanes(kernel):
                         t98[p, j] = t98_ = where(t97_ == 0.0, 1.0, real(0.0))
                         t99[p, j] = t99_ = where(t89, 0.0, t93[p])
                         t100 = rounded(t97_ * t99_)
-                        t102[p, j] = t102_ = where(((t98_ != 0.0) | (t101[p] != 0.0)) & isnan(t100 - t100), 1.0, real(0.0))
+                        t102[p, j] = t102_ = where(
+                            ((t98_ != 0.0) | (t101[p] != 0.0)) & isnan(t100 - t100), 1.0, real(0.0)
+                        )
                         t103 = rounded((t88_ + t37[p, j]) * step_dt[p])
                         t104[p, j] = t104_ = where(absolute(t103) == np.inf, 0.0, step_dt[p])
                         t105 = where(t102_ != 0.0, 0.0, t100) + where(t96_ != 0.0, 0.0, t94)
@@ -2807,7 +2819,9 @@ def sampled_hvp_lanes(kernel):
                         t136 = where(t96[p, j] != 0.0, 0.0, t135_)
                         t137 = where((t136 == 0.0) | (t95[p] != 0.0), 0.0, t136 * t92[p])
                         t138[p, j] = t138_ = -where(t91[p, j] != 0.0, 0.0, t137)
-                        t139[p, j] = t139_ = where((d_x_next[p, j] == 0.0) | (t107[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p])
+                        t139[p, j] = t139_ = where(
+                            (d_x_next[p, j] == 0.0) | (t107[p] != 0.0), 0.0, d_x_next[p, j] * step_dt[p]
+                        )
                         t140 = t101[p] != 0.0
                         t141[p, j] = t141_ = where((t138_ == 0.0) | t140, 0.0, t138_ * t93[p]) + t139_
                         t142 = where(t102[p, j] != 0.0, 0.0, t135_)
@@ -2865,7 +2879,9 @@ def sampled_hvp_lanes(kernel):
                     t179 = rounded((t158[p, 1] + t159[p, 1]) * -2.0)
                     t180 = where(t179 == 0.0, 1.0, real(0.0))
                     t14 = rounded(t13[p] * precision[p])
-                    t181 = where(t161 | (t14 == 0.0), 0.0, t160 * t14) + where((t180 != 0.0) | t162, 0.0, t179 * precision[p])
+                    t181 = where(t161 | (t14 == 0.0), 0.0, t160 * t14) + where(
+                        (t180 != 0.0) | t162, 0.0, t179 * precision[p]
+                    )
                     t182 = rounded(t181 * 0.5)
                     t183 = where(t182 == 0.0, 1.0, real(0.0))
                     t184 = where((t166 != 0.0) | (t23[p] == 0.0), 0.0, t165 * t23[p])
@@ -2883,7 +2899,9 @@ def sampled_hvp_lanes(kernel):
                     t196 = t195 == 0.0
                     t197 = where(t177 | t191, 0.0, t176 * t27[p]) + where(t196 | t172, 0.0, t195 * t30)
                     t194[p, 1] = -t197 * t32[p] * 0.25
-                    t198 = where(t177 | (t34[p] == 0.0), 0.0, t176 * t34[p]) + where(t171 | (t31[p] == 0.0), 0.0, t170 * t31[p])
+                    t198 = where(t177 | (t34[p] == 0.0), 0.0, t176 * t34[p]) + where(
+                        t171 | (t31[p] == 0.0), 0.0, t170 * t31[p]
+                    )
                     t199 = t198 + where(t174 | (t29[p, 0] == 0.0), 0.0, t173 * t29[p, 0])
                     t200 = t199 + where(t196 | (t33[p] == 0.0), 0.0, t195 * t33[p])
                     t201 = where(t151 == 0.0, 1.0, real(0.0))
@@ -2945,12 +2963,18 @@ def sampled_hvp_lanes(kernel):
                     t237 = t233 == 0.0
                     t162 = precision[p] == 0.0
                     t236[p, 1] = where(t237 | t162, 0.0, t233 * precision[p]) * -2.0
-                    t238 = where(t161 | (t80[p] == 0.0), 0.0, t160 * t80[p]) + where(t237 | (t13[p] == 0.0), 0.0, t233 * t13[p])
+                    t238 = where(t161 | (t80[p] == 0.0), 0.0, t160 * t80[p]) + where(
+                        t237 | (t13[p] == 0.0), 0.0, t233 * t13[p]
+                    )
                     t239 = where((t180 != 0.0) | t225, 0.0, (t158[p, 1] + t159[p, 1]) * -2.0 * t76[p])
                     t240 = t238 + t239
                     t241 = -where(t230 | (t15[p] == 0.0), 0.0, t224 * t15[p])
                     t192 = -t139[p, 0]
-                    t242 = t200 + where((t192 == 0.0) | t222, 0.0, t192 * t35) + where((t193 == 0.0) | t220, 0.0, t193 * t28[p, 0])
+                    t242 = (
+                        t200
+                        + where((t192 == 0.0) | t222, 0.0, t192 * t35)
+                        + where((t193 == 0.0) | t220, 0.0, t193 * t28[p, 0])
+                    )
                     t243 = t242 * 0.5 + (t217[p, 0, 0] + t218[p, 0, 0])
                     t244 = where((t189 == 0.0) | (t131[p] == 0.0), 0.0, t189 * t131[p])
                     t245 = where((t241 == 0.0) | (t132[p] == 0.0), 0.0, t241 * t132[p])
@@ -5626,9 +5650,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -5731,9 +5753,7 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(
-                plan, arrays, values, order[alive:]
-            )
+            sums = self.engine.run(plan, arrays, values, order[alive:])
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
@@ -5912,9 +5932,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -6682,9 +6700,7 @@ class SampledInterface(SeededInterface):
 
     def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and the steps of any differences."""
-        return (
-            arrays
-        )
+        return arrays
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
@@ -10194,9 +10210,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -11060,17 +11074,23 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start", "check:path1_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:root0_of_hvp": "riemannian_langevin.py, line 24, in `x.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    x.d = -(g.inverse @ sg.grad(energy, x)) / (2 * temperature) * sg.dt + g.brownian(dW)\nFix: move the parameters off that point, or give `std=` for a `var=`", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
-    watches={
+    checks={
+        "check:path0": "the metric g on (x) is not finite and positive definite at the start",
+        "check:path1": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:loss": "the loss is not finite on at least {count} paths",
+        "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start",
+        "check:path1_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
+        "check:root0_of_hvp": "riemannian_langevin.py, line 24, in `x.next`: a root here is at 0, or at another end of its domain, where its second derivatives are not known\n    x.d = -(g.inverse @ sg.grad(energy, x)) / (2 * temperature) * sg.dt + g.brownian(dW)\nFix: move the parameters off that point, or give `std=` for a `var=`",
+        "check:loss_of_hvp": "the loss is not finite on at least {count} paths",
     },
+    watches={},
     fields={
         "temperature": Field("param", PER_CALL, init=1.0, lower=1e-12),
         "y": Field("data", PER_ROW, ("N",)),
         "x": Field("state", PER_ROW, ("2",), sampled=True),
         "noise:dW": Field("noise", PER_STEP, ("2",), sampled=True),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -11179,9 +11199,14 @@ DESCRIPTION = Description(
                 "start:x": PER_ROW,
                 "noise:dW": PER_STEP,
             },
-            sums=("grad:temperature", "check:path0_of_hvp", "check:path1_of_hvp", "check:root0_of_hvp", "check:loss_of_hvp"),
-            results={
-            },
+            sums=(
+                "grad:temperature",
+                "check:path0_of_hvp",
+                "check:path1_of_hvp",
+                "check:root0_of_hvp",
+                "check:loss_of_hvp",
+            ),
+            results={},
             added=(),
             work="125*N + 2667",
             costs={"wide": "125*N + 63067", "lanes": "165*N + 2832"},

@@ -1635,7 +1635,9 @@ def curvature_wide(kernel):
                     with kernel.wanted("curvature:W"):
                         for i in kernel.each(H):
                             for j in kernel.along(H):
-                                along_d_W_sum.add(along_d_z[p, i] * h_was[p, j] + d_z[p, i] * along_h_was[p, j], p, i, j)
+                                along_d_W_sum.add(
+                                    along_d_z[p, i] * h_was[p, j] + d_z[p, i] * along_h_was[p, j], p, i, j
+                                )
             add_rows(block, along_d_B_sum, along_d_z)
 
         kernel.sweep(group, backward_sweep, [carry_h, along_carry_h], backward=True, recalls=True)
@@ -2528,7 +2530,9 @@ def pullback_tangent_wide(kernel):
                     with kernel.wanted("grad:W"):
                         for i in kernel.each(H):
                             for j in kernel.along(H):
-                                along_d_W_sum.add(along_d_z[p, i] * h_was[p, j] + d_z[p, i] * along_h_was[p, j], p, i, j)
+                                along_d_W_sum.add(
+                                    along_d_z[p, i] * h_was[p, j] + d_z[p, i] * along_h_was[p, j], p, i, j
+                                )
             add_rows(block, along_d_B_sum, along_d_z)
             with kernel.wanted("grad:x"):
                 along_U_T_packed.multiply(block, along_U_T_d_z, d_z)
@@ -5056,9 +5060,7 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if (
-            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
-        ):
+        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -5367,9 +5369,7 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(
-    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
-) -> Any:
+def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -10103,10 +10103,7 @@ class Launch:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
         rows, variant = self.plan.rows, self._variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if (
-            not variant.phase
-            and self._is_worth_recomputing(kernel(probe, -1, count), count)
-        ):
+        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -10980,8 +10977,7 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={
-    },
+    watches={},
     fields={
         "U": Field("param", PER_CALL, ("H", "D")),
         "W": Field("param", PER_CALL, ("H", "H")),
@@ -10993,8 +10989,7 @@ DESCRIPTION = Description(
         "label": Field("series", PER_STEP, index="K", optional=True),
         "y": Field("output", PER_STEP, ("K",)),
     },
-    tables={
-    },
+    tables={},
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -11014,7 +11009,11 @@ DESCRIPTION = Description(
             },
             added=(),
             work="D*H + D + H**2 + H*K + 33*H + 36*K + 64",
-            costs={"wide": "D*H + D + H**2 + H*K + 33*H + 36*K + 2064", "lanes": "4*D*H + D + 4*H**2 + 4*H*K + 33*H + 36*K + 64", "stretches": "4*D*H + D + 4*H**2 + 4*H*K + 33*H + 36*K + 64"},
+            costs={
+                "wide": "D*H + D + H**2 + H*K + 33*H + 36*K + 2064",
+                "lanes": "4*D*H + D + 4*H**2 + 4*H*K + 33*H + 36*K + 64",
+                "stretches": "4*D*H + D + 4*H**2 + 4*H*K + 33*H + 36*K + 64",
+            },
             footprint="D + 8*H + 6*K + 10",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -11042,7 +11041,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 47*H + 42*K + 66",
-            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 46*H + 42*K + 3186", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66"},
+            costs={
+                "wide": "2*D*H + D + 3*H**2 + 3*H*K + 46*H + 42*K + 3186",
+                "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66",
+                "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66",
+            },
             footprint="2*D + 16*H + 8*K + 11",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -11075,7 +11078,11 @@ DESCRIPTION = Description(
             },
             added=("grad:U", "grad:W", "grad:B", "grad:h", "grad:V", "grad:C", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 48*H + 43*K + 69",
-            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 208*H + 123*K + 3749", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69"},
+            costs={
+                "wide": "3*D*H + D + 3*H**2 + 3*H*K + 208*H + 123*K + 3749",
+                "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69",
+                "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69",
+            },
             footprint="D*H + 2*D + H**2 + H*K + 17*H + 9*K + 11",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -11104,7 +11111,11 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 75",
-            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 4955", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75"},
+            costs={
+                "wide": "3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 4955",
+                "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75",
+                "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75",
+            },
             footprint="2*D + 16*H + 23*K + 16",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -11131,11 +11142,15 @@ DESCRIPTION = Description(
                 "start:h": PER_ROW,
             },
             sums=("curvature:U", "curvature:W", "curvature:B", "curvature:V", "curvature:C"),
-            results={
-            },
+            results={},
             added=(),
             work="3*D*H + D + 11*H**2 + 11*H*K + 86*H + 60*K + 39",
-            costs={"wide": "3*D*H + D + 11*H**2 + 11*H*K + 166*H + 140*K + 5639", "lanes": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39", "directions": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39", "stretches": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39"},
+            costs={
+                "wide": "3*D*H + D + 11*H**2 + 11*H*K + 166*H + 140*K + 5639",
+                "lanes": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39",
+                "directions": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39",
+                "stretches": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39",
+            },
             footprint="D + H**2 + H*K + 36*H + 16*K + 9",
             weights=("2*D*H + 2*H**2 + 2*H*K", "H**2"),
             integers=("label",),
@@ -11168,7 +11183,12 @@ DESCRIPTION = Description(
             },
             added=("score:loss", "tangent:h", "tangent:y"),
             work="2*D*H + D + 3*H**2 + 3*H*K + 52*H + 48*K + 41",
-            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 52*H + 48*K + 3321", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41", "directions": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41"},
+            costs={
+                "wide": "2*D*H + D + 3*H**2 + 3*H*K + 52*H + 48*K + 3321",
+                "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41",
+                "directions": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41",
+                "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41",
+            },
             footprint="D + 18*H + 12*K + 10",
             weights=("2*D*H + 2*H**2 + 2*H*K", "H**2"),
             integers=("label",),

@@ -297,14 +297,19 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        for clock, start in self.times:
-            elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
-            if self.model.has_duration and not self.model.has_mesh and clock == "time":
-                elapsed = elapsed * arrays["step:dt"]
-            state[clock] = time = arrays.get(start, 0) + elapsed
-            if self.model.has_mesh and clock == "time":
-                state[clock] = time = arrays["step:end"][()]
-            if plan.batch is not None:
-                state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state[clock][...] = time
+        for clock, _ in self.times:
+            state[clock] = self.final_time(plan, arrays, clock)
         return state
+
+    def final_time(self, plan: Plan, arrays: dict[str, np.ndarray], clock: str) -> Any:
+        elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
+        if self.model.has_duration and not self.model.has_mesh and clock == "time":
+            elapsed = elapsed * arrays["step:dt"]
+        time = arrays.get("start:" + clock, 0) + elapsed
+        if self.model.has_mesh and clock == "time":
+            time = arrays["step:end"][()]
+        if plan.batch is None:
+            return time
+        times = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+        times[...] = time
+        return times

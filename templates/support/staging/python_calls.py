@@ -16,6 +16,9 @@ ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
 ARRAY_DATA, ARRAY_SHAPE = object.__basicsize__ // 8, object.__basicsize__ // 8 + 2
+#: More of its words, of which the first is the type of any object, and some of its flags.
+OBJECT_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
+IS_C_CONTIGUOUS, IS_WRITEABLE = 0x1, 0x400
 
 
 class MethodDefinition(ctypes.Structure):
@@ -28,6 +31,11 @@ def python_api(name: str, *words: Any, returns: ir.Type = INT64) -> ir.Value:
 
 def pointing_to(address: ir.Value, element: ir.Type = INT64) -> Value:
     return Value(emitter().inttoptr(address, PointerTo(element)))
+
+
+def int_field(record: Value, word: int) -> Value:
+    """A C `int` that starts at this word."""
+    return load(pointer_to(advanced(record, word).llvm, INT32)).to(INT64)
 
 
 def unpack_arrays(words: Value, arrays: Value, count: Value) -> None:

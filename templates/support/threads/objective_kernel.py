@@ -12,7 +12,20 @@ from llvmlite import ir
 
 from ..interface.planning import Plan
 from ..staging.memory import advanced, load, store
-from ..staging.python_calls import ARRAY_DATA, ARRAY_SHAPE, FASTCALL_TYPE, builtin_function, python_api
+from ..staging.python_calls import (
+    ARRAY_DATA,
+    ARRAY_DTYPE,
+    ARRAY_FLAGS,
+    ARRAY_RANK,
+    ARRAY_SHAPE,
+    ARRAY_STRIDES,
+    FASTCALL_TYPE,
+    IS_WRITEABLE,
+    OBJECT_TYPE,
+    builtin_function,
+    int_field,
+    python_api,
+)
 from ..staging.small_functions import small_function
 from ..staging.values import FLOAT64, INT64, Value, call_llvm, emitter, loop, when
 from .launches import Launch
@@ -38,9 +51,6 @@ from .scripts import (
 HEAD_TASK, HEAD_SCRIPT, HEAD_LENGTH, HEAD_ARRAY, HEAD_DTYPE = range(5)
 #: The faults of x and grad.
 WRONG_LENGTH, WRONG_STRIDE = -2, -3
-#: More words of NumPy's `PyArrayObject`, and one of its flags.
-ARRAY_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
-IS_WRITEABLE = 0x400
 
 
 def run_on_vectors(head: Value, loss: Value, *vectors: Value, dtype: str) -> Value:
@@ -71,8 +81,8 @@ def kernel_from_python(_: Value, objects: Value, count: Value) -> None:
     pass_on_if(count != 4)
     for k in (0, 1):
         array = numbers_at(load(objects, 2 + k))
-        pass_on_if(load(array, ARRAY_TYPE) != load(head, HEAD_ARRAY))
-        rank, flags = (load(numbers_at(address_of(array) + 8 * at, "int32")) for at in (ARRAY_RANK, ARRAY_FLAGS))
+        pass_on_if(load(array, OBJECT_TYPE) != load(head, HEAD_ARRAY))
+        rank, flags = int_field(array, ARRAY_RANK), int_field(array, ARRAY_FLAGS)
         is_protected = flags & IS_WRITEABLE * k != IS_WRITEABLE * k
         pass_on_if((load(array, ARRAY_DTYPE) != load(head, HEAD_DTYPE)) | (rank != 1) | is_protected)
         store(words, 2 + 3 * k, load(array, ARRAY_DATA))

@@ -139,6 +139,16 @@ class Threads:
                         worker.workspace = NO_WORKSPACE
                     pool.leave(pool.workers, worker)
 
+    def lend_worker(self) -> Worker:
+        """For a script, which posts to its mailbox and waits for the end."""
+        if (worker := self.free_worker()).is_asleep:
+            worker.alarm.put(None)
+        return worker
+
+    def take_back(self, worker: Worker) -> None:
+        if worker.has_thread:
+            self.pool.leave(self.pool.workers, worker)
+
     def free_worker(self) -> Worker:
         try:
             worker = self.pool.workers.pop()[1]

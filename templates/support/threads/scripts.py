@@ -40,8 +40,9 @@ from .mailboxes import KERNEL_TYPE, MAIL_ARGUMENTS, MAIL_KERNEL
 
 # What an address is counted from: nothing, the memory of this run, or one of the caller's buffers.
 FROM_ZERO, FROM_SCRATCH, FROM_BUFFERS = 0, 1, 2
-# The head of a script: the bytes of scratch, where spare scratch lies, the words of its longest task, and its end.
-SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(5)
+# The head of a script: the bytes of scratch, where spare scratch lies and in how many places, the words of its longest
+# task, and its end.
+SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_PLACES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(6)
 #: Threads keep their scratch in so many places, each in a line of the cache to itself.
 SPARE_PLACES, LINE_BYTES = 61, 64
 #: A fault has the number of its task, counted from 1, below this bit, and what the task gave above it.
@@ -60,11 +61,11 @@ class Place(NamedTuple):
 
 
 @functools.cache
-def task_address(body: Callable[..., Value | None], count: int, **constants: Any) -> int:
-    """That of a task that is `body` of so many words."""
+def task_address(body: Callable[..., Value | None], count: int | None, **constants: Any) -> int:
+    """That of a task that is `body` of so many words, or else of a pointer to them."""
 
     def stage(words: Value) -> None:
-        given = body(*(load(words, k) for k in range(count)), **constants)
+        given = body(*([words] if count is None else [load(words, k) for k in range(count)]), **constants)
         emitter().ret(staged(0 if given is None else given, INT64).llvm)
 
     return small_function(stage, KERNEL_TYPE)
@@ -111,8 +112,8 @@ def release_spares(spares: Value) -> None:
         python_api("free", load(numbers_at(spares + k * LINE_BYTES)), returns=ir.VoidType())
 
 
-def new_spares() -> np.ndarray:
-    return np.zeros(SPARE_PLACES * LINE_BYTES // 8, np.int64)
+def new_spares(places: int = SPARE_PLACES) -> np.ndarray:
+    return np.zeros(places * LINE_BYTES // 8, np.int64)
 
 
 @contextlib.contextmanager
@@ -121,7 +122,8 @@ def scratch_for(script: Value, bases: Value) -> Iterator[None]:
 
     A block starts with its length.
     """
-    spare = numbers_at(load(script, SCRIPT_SPARES) + (address_of(bases) >> 18) % SPARE_PLACES * LINE_BYTES)
+    own = (address_of(bases) >> 18) % load(script, SCRIPT_PLACES)
+    spare = numbers_at(load(script, SCRIPT_SPARES) + own * LINE_BYTES)
 
     def exchanged(block: Any) -> Value:
         return Value(emitter().atomic_rmw("xchg", spare.llvm, staged(block, INT64).llvm, "acq_rel"))
@@ -165,6 +167,7 @@ class Run(NamedTuple):
     arrays: dict[str, np.ndarray]
     results: dict[str, np.ndarray]
     order: np.ndarray | None
+    sums: np.ndarray
 
     @property
     def rows(self) -> int:
@@ -180,11 +183,14 @@ class Rehearsal:
         self.interface.complete = lambda: self._twin(interface.completed())
 
     def _twin(self, interface: Any) -> Any:
-        return type(interface)(interface.model, self)
+        twin = type(interface)(interface.model, self)
+        twin.plans = interface.plans
+        return twin
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
-        self.runs.append(Run(plan, dict(arrays), dict(results), order))
-        return np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        sums = np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        self.runs.append(Run(plan, dict(arrays), dict(results), order, sums))
+        return sums
 
 
 class Script:
@@ -194,7 +200,7 @@ class Script:
         self.tasks: list[list[int]] = []
         #: For each task, what its fault means.
         self.messages: list[str] = []
-        self.held: list[np.ndarray] = []
+        self.held: list[Any] = []
         self.scratch_bytes = LINE_BYTES
 
     def constant(self, array: np.ndarray) -> Place:
@@ -212,32 +218,37 @@ class Script:
         self.messages.append(message)
 
     def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place], checks: Any) -> dict[str, Place]:
-        """Runs the kernel on one thread. `places` has the arrays that are neither constant nor scratch.
+        """Runs the kernel. `places` has the arrays that are neither constant nor scratch.
 
         Gives the places of all its arrays. `checks` are those of the plan that apply.
         """
-        plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
+        plan, sums = run.plan, run.sums
         written = run.results | {"call:sums": sums}
         arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
         arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
-        count = run.rows
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        # With a mailbox, the kernel only leaves its address there.
-        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
         found = {}
         for key, array in zip(launch.keys, flat, strict=True):
             found[key] = places.get(key) or (self.scratch(array.nbytes) if key in written else self.constant(array))
             if key in run.results and (key in plan.pooled or key in plan.integers or not plan.is_whole):
                 self.add(clear_bytes, found[key], array.nbytes)
-        self.add(
-            mailbox.item(MAIL_KERNEL), *map(found.__getitem__, launch.keys), self.scratch(needed), needed, 0, count
-        )
+        self._add_kernel(launch, flat, list(map(found.__getitem__, launch.keys)), run.rows)
         for place, message in checks:
             self.add(
                 faults_counted, found["call:sums"].after(place * sums.itemsize), message=message, dtype=sums.dtype.name
             )
         return found
+
+    def _add_kernel(self, launch: Launch, flat: list[np.ndarray], places: list[Place], rows: int) -> None:
+        """All the rows, on one thread."""
+        self.add(*self._kernel_task(launch, flat, places, 0, rows))
+
+    def _kernel_task(self, launch: Launch, flat: list[Any], places: list[Place], first: int, count: int) -> list[Any]:
+        """Its address and its words, for a share of the rows."""
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        # With a mailbox, the kernel only leaves its address there.
+        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
+        return [mailbox.item(MAIL_KERNEL), *places, self.scratch(needed), needed, first, count]
 
     def sealed(self, spares: np.ndarray | None = None) -> int:
         """The address that `run_script` takes. Scripts may share their `spares`, which are then never released."""
@@ -247,7 +258,13 @@ class Script:
             words = np.array([(spares := new_spares()).ctypes.data], np.int64)
             weakref.finalize(self, lambda _: release(words.ctypes), spares).atexit = False
         tasks, width = list(itertools.chain(*self.tasks)), max((task[1] for task in self.tasks), default=1)
-        head = self.scratch_bytes, self.constant(spares).offset, width, SCRIPT_TASKS + len(tasks)
+        head = (
+            self.scratch_bytes,
+            self.constant(spares).offset,
+            spares.nbytes // LINE_BYTES,
+            width,
+            SCRIPT_TASKS + len(tasks),
+        )
         return self.constant(np.array([*head, *tasks], np.int64)).offset
 
     def message(self, fault: int) -> str:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ..templates.support.staging.memory import advanced, load, store, vectors_over
-from ..templates.support.staging.values import Value, Variable, any_lane, loop, staged, where
-from ..templates.support.threads.scripts import clear_bytes, numbers_at, return_if
+from ..staging.memory import advanced, load, store, vectors_over
+from ..staging.values import Value, Variable, any_lane, loop, staged, where
+from .scripts import clear_bytes, numbers_at, return_if
 
-LANES = 8
+TASK_LANES = 8
 
 
-def convert(destination: Value, source: Value, count: Value, to: str, of: str) -> None:
-    for run in vectors_over(count, LANES):
+def convert_entries(destination: Value, source: Value, count: Value, to: str, of: str) -> None:
+    for run in vectors_over(count, TASK_LANES):
         store(numbers_at(destination, to), run, load(numbers_at(source, of), run, run.mask), run.mask)
 
 
@@ -19,7 +19,7 @@ def require_range(
 ) -> None:
     """In each row of this `width`, only the entries of its own `steps` count."""
     for row in loop(0, rows):
-        for run in vectors_over(load(numbers_at(steps), row) * per_step, LANES):
+        for run in vectors_over(load(numbers_at(steps), row) * per_step, TASK_LANES):
             own = load(advanced(numbers_at(integers), row * width), run, run.mask)
             return_if(any_lane(((own < least) | (own > most)) & run.mask), 1)
 
@@ -50,14 +50,20 @@ def join_words(seed: Value, words: Value) -> None:
     store(numbers_at(seed), 0, high << 32 | low & 0xFFFFFFFF)
 
 
-def divide(array: Value, count: Value, divisor: Value, dtype: str) -> None:
+def divide_entries(array: Value, count: Value, divisor: Value, dtype: str) -> None:
     array = numbers_at(array, dtype)
-    for run in vectors_over(count, LANES):
+    for run in vectors_over(count, TASK_LANES):
         store(array, run, load(array, run, run.mask) / divisor.to(array.element.pointee), run.mask)
 
 
-def weigh(array: Value, count: Value, weight: Value, dtype: str) -> None:
+def weigh_entries(array: Value, count: Value, weight: Value, dtype: str) -> None:
     """A weight of 0 gives 0, even of what is not finite."""
-    array, weight = numbers_at(array, dtype), staged(load(numbers_at(weight, dtype)), None, LANES)
-    for run in vectors_over(count, LANES):
+    array, weight = numbers_at(array, dtype), staged(load(numbers_at(weight, dtype)), None, TASK_LANES)
+    for run in vectors_over(count, TASK_LANES):
         store(array, run, where(weight == 0, 0, load(array, run, run.mask) * weight), run.mask)
+
+
+def add_entries(total: Value, term: Value, count: Value, dtype: str) -> None:
+    total, term = numbers_at(total, dtype), numbers_at(term, dtype)
+    for run in vectors_over(count, TASK_LANES):
+        store(total, run, load(total, run, run.mask) + load(term, run, run.mask), run.mask)
