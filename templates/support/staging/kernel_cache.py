@@ -90,13 +90,15 @@ class Library:
 
     def __init__(self, folders: list[Path], known: dict[bytes, bytes]) -> None:
         self.file, self.known = CodeFile(folders and library_folders(folders), "library", b""), known
-        self.objects, self.has_news = dict(self.file.read()) | known, False
+        self.objects, self.has_news, self.is_read = known.copy(), False, False
 
     def key(self, text: str) -> bytes:
         return hashlib.sha256(self.file.identity + text.encode()).digest()
 
     def __contains__(self, text: str) -> bool:
-        return self.key(text) in self.objects
+        if (key := self.key(text)) not in self.objects and not self.is_read:
+            self.objects, self.is_read = dict(self.file.read()) | self.objects, True
+        return key in self.objects
 
     def add(self, objects: dict[str, bytes]) -> None:
         self.objects |= {self.key(text): code for text, code in objects.items()}
@@ -105,7 +107,8 @@ class Library:
     def take(self, texts: list[str]) -> list[bytes]:
         """They become the newest. What another process has added meanwhile is kept too."""
         used = [(key, self.objects[key]) for key in map(self.key, texts)]
-        newest, room = dict([*used, *self.file.read(), *self.known.items()]), MOST_LIBRARY_BYTES
+        stored = self.file.read() if self.has_news else self.objects.items()
+        newest, room = dict([*used, *stored, *self.known.items()]), MOST_LIBRARY_BYTES
         self.known.clear()
         self.known |= {key: code for key, code in newest.items() if (room := room - len(code)) >= 0}
         if self.has_news:

@@ -86,11 +86,15 @@ def object_codes(texts: Iterable[str]) -> dict[str, bytes]:
 
 
 def linked_address(objects: Iterable[bytes], symbol: str) -> int:
+    return linked_addresses(objects, [symbol])[0]
+
+
+def linked_addresses(objects: Iterable[bytes], symbols: Iterable[str]) -> list[int]:
     """Loads object files for good. They see each other's symbols and the process's, and those of no other kernel."""
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
     for code in objects:
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address = engine.get_function_address(symbol)
+    addresses = list(map(engine.get_function_address, symbols))
     engine.detach()
-    return address
+    return addresses

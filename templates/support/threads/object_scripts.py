@@ -23,6 +23,7 @@ from .object_tasks import (
     make_array,
     make_dict,
     make_float,
+    make_instance,
     match_array,
     match_constant,
     match_dict,
@@ -33,7 +34,7 @@ from .object_tasks import (
     take_member,
 )
 from .running import Threads
-from .scripts import FROM_ZERO, Place, Script, clear_bytes, task_address
+from .scripts import FROM_ZERO, Place, Script, Task, clear_bytes
 
 
 def numbers_of(thing: Place) -> Place:
@@ -56,7 +57,7 @@ class ObjectScript(Script):
         self.held.append(thing)
         return Place(FROM_ZERO, id(thing))
 
-    def _new(self, task: Callable[..., Any] | int, *words: Place | int, **constants: Any) -> Place:
+    def _new(self, task: Any, *words: Place | int, **constants: Any) -> Place:
         self.add(task, slot_address(self.slots), *words, **constants)
         self.slots += 2
         return Place(self.slots - 2)
@@ -81,7 +82,7 @@ class ObjectScript(Script):
         }
 
     def called(self, function: Callable[..., Any], *arguments: Place) -> Place:
-        return self._new(task_address(call_python, None), self.kept(function), len(arguments), *arguments)
+        return self._new(Task(call_python), self.kept(function), len(arguments), *arguments)
 
     def array(self, like: np.ndarray, owner: Place | None = None, offset: int = 0) -> Place:
         """An empty one, or a view that starts so many bytes into its owner."""
@@ -95,8 +96,14 @@ class ObjectScript(Script):
         return self._new(make_float, place, dtype=dtype.name)
 
     def dictionary(self, members: Mapping[str, Place]) -> Place:
+        return self._filled(make_dict, dict.fromkeys(members), members)
+
+    def instance(self, kind: type, **attributes: Place) -> Place:
+        return self._filled(make_instance, kind, attributes)
+
+    def _filled(self, make: Callable[..., None], pattern: Any, members: Mapping[str, Place]) -> Place:
         items = [word for key, member in members.items() for word in (self.kept(key), member)]
-        return self._new(task_address(make_dict, None), self.kept(dict.fromkeys(members)), len(members), *items)
+        return self._new(Task(make), self.kept(pattern), len(members), *items)
 
     def _add_kernel(self, launch: Launch, flat: list[np.ndarray], places: list[Place], rows: int) -> None:
         """In the shares that `Threads.run_shares` takes. No task can stop the script while it lacks the GIL."""
@@ -128,5 +135,5 @@ class ObjectScript(Script):
         for k in launch.penalties:
             own[k] = self.constant(self.threads.zero)
         task = self._kernel_task(launch, flat, own, *share)
-        self.add(task_address(post_share, None), numbers_of(mailbox), len(task), *task)
+        self.add(Task(post_share), numbers_of(mailbox), len(task), *task)
         return own

@@ -125,12 +125,22 @@ def make_float(pair: Value, place: Value, dtype: str) -> None:
     fill_slot(pair, Value(call_llvm("PyFloat_FromDouble", INT64, load(numbers_at(place, dtype)).to(FLOAT64).llvm)))
 
 
+def set_members(setter: str, made: Value, words: Value) -> None:
+    for k in loop(0, load(words, 2)):
+        failed = python_api(setter, made, load(words, 2 * k + 3), load(words, 2 * k + 4), returns=INT32)
+        return_if(Value(failed) != 0, 1)
+
+
 def make_dict(words: Value) -> None:
     """The words are the pair, a dict with the same keys, their number, and then each key and its value."""
     fill_slot(load(words, 0), made := Value(python_api("PyDict_Copy", load(words, 1))))
-    for k in loop(0, load(words, 2)):
-        failed = python_api("PyDict_SetItem", made, load(words, 2 * k + 3), load(words, 2 * k + 4), returns=INT32)
-        return_if(Value(failed) != 0, 1)
+    set_members("PyDict_SetItem", made, words)
+
+
+def make_instance(words: Value) -> None:
+    """The same for a class and its attributes, with no call of `__init__`."""
+    fill_slot(load(words, 0), made := Value(python_api("PyType_GenericAlloc", load(words, 1), 0)))
+    set_members("PyObject_SetAttr", made, words)
 
 
 def release_gil(slot: Value) -> None:

@@ -37,6 +37,7 @@ from .scripts import (
     Place,
     Rehearsal,
     Script,
+    Task,
     address_of,
     call_at,
     copy_bytes,
@@ -44,7 +45,7 @@ from .scripts import (
     on_stack,
     return_if,
     run_script,
-    task_address,
+    task_addresses,
 )
 
 # The head of a kernel: its task, its script, the length of x, and the addresses of `np.ndarray` and of the dtype.
@@ -132,7 +133,7 @@ class FlatCall:
             pieces[-1][2] += place.stop - place.start
         for to, start, count in pieces:
             self.script.add(copy_bytes, grad.after(to * size), sums.after(start * size), count * size)
-        task = task_address(run_on_vectors, 8, dtype=plan.dtype.name)
+        (task,) = task_addresses([Task(run_on_vectors, 8, (("dtype", plan.dtype.name),))])
         self.head = np.array([task, self.script.sealed(), self.length, id(np.ndarray), id(self.dtype)], np.int64)
 
     def carefully(self, x: Any, grad: Any, /) -> float:

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from llvmlite import ir
 from ..interface.planning import Plan
 from ..staging.memory import advanced, fewer, load, more, pointer_to, store
 from ..staging.python_calls import ELEMENT_OF_DTYPE, pointing_to, python_api
-from ..staging.small_functions import small_function
+from ..staging.small_functions import small_functions
 from ..staging.values import (
     FLOAT64,
     INT32,
@@ -60,15 +59,32 @@ class Place(NamedTuple):
         return Place(self.base, self.offset + count)
 
 
-@functools.cache
-def task_address(body: Callable[..., Value | None], count: int | None, **constants: Any) -> int:
-    """That of a task that is `body` of so many words, or else of a pointer to them."""
+class Task(NamedTuple):
+    """`body` of so many words, or with no number, of a pointer to them."""
 
-    def stage(words: Value) -> None:
-        given = body(*([words] if count is None else [load(words, k) for k in range(count)]), **constants)
+    body: Callable[..., Value | None]
+    words: int | None = None
+    constants: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def symbol(self) -> str:
+        return ".".join(map(str, ["task", self.body.__name__, self.words, *dict(self.constants).values()]))
+
+    def stage(self, words: Value) -> None:
+        arguments = [words] if self.words is None else [load(words, k) for k in range(self.words)]
+        given = self.body(*arguments, **dict(self.constants))
         emitter().ret(staged(0 if given is None else given, INT64).llvm)
 
-    return small_function(stage, KERNEL_TYPE)
+
+TASK_ADDRESSES: dict[Task, int] = {}
+
+
+def task_addresses(tasks: Sequence[Task | int]) -> list[int]:
+    """The new ones are compiled and linked together. An integer is an address already."""
+    if new := [task for task in dict.fromkeys(tasks) if isinstance(task, Task) and task not in TASK_ADDRESSES]:
+        addresses = small_functions({task.symbol: task.stage for task in new}, KERNEL_TYPE)
+        TASK_ADDRESSES.update(zip(new, addresses, strict=True))
+    return [task if isinstance(task, int) else TASK_ADDRESSES[task] for task in tasks]
 
 
 def numbers_at(address: Value, dtype: str = "int64") -> Value:
@@ -197,7 +213,7 @@ class Script:
     """It keeps alive all that its tasks read. Any number of threads may run it at once."""
 
     def __init__(self) -> None:
-        self.tasks: list[list[int]] = []
+        self.tasks: list[list[Any]] = []
         #: For each task, what its fault means.
         self.messages: list[str] = []
         self.held: list[Any] = []
@@ -211,10 +227,11 @@ class Script:
         start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + -(-count // LINE_BYTES) * LINE_BYTES
         return Place(FROM_SCRATCH, start)
 
-    def add(self, task: Callable[..., Any] | int, *words: Place | int, message: str = "", **constants: Any) -> None:
-        address = task if isinstance(task, int) else task_address(task, len(words), **constants)
+    def add(self, task: Any, *words: Place | int, message: str = "", **constants: Any) -> None:
+        """`task` is a `Task`, the body of one, or an address."""
         places = (word if isinstance(word, Place) else Place(FROM_ZERO, word) for word in words)
-        self.tasks.append([address, len(words), *itertools.chain(*places)])
+        task = Task(task, len(words), tuple(constants.items())) if callable(task) else task
+        self.tasks.append([task, len(words), *itertools.chain(*places)])
         self.messages.append(message)
 
     def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place], checks: Any) -> dict[str, Place]:
@@ -254,9 +271,11 @@ class Script:
         """The address that `run_script` takes. Scripts may share their `spares`, which are then never released."""
         require_memory(self.scratch_bytes)
         if spares is None:
-            release = TASK_FROM_PYTHON(task_address(release_spares, 1))
+            release = TASK_FROM_PYTHON(task_addresses([Task(release_spares, 1)])[0])
             words = np.array([(spares := new_spares()).ctypes.data], np.int64)
             weakref.finalize(self, lambda _: release(words.ctypes), spares).atexit = False
+        for task, address in zip(self.tasks, task_addresses([task[0] for task in self.tasks]), strict=True):
+            task[0] = address
         tasks, width = list(itertools.chain(*self.tasks)), max((task[1] for task in self.tasks), default=1)
         head = (
             self.scratch_bytes,

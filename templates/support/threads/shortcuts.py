@@ -183,9 +183,14 @@ class PublicCallWriter(ShortcutWriter):
 
     def _result(self, run: Run, given: Any) -> None:
         needs_python_unless(type(given) is Result and given.stderr is None)
-        loss = self.script.kept(None) if given.loss is None else self.loss()
-        grad, outputs = self._arrays(run, given.grad), self._arrays(run, given.outputs)
-        self.script.called(Result, loss, grad, outputs, self._arrays(run, given.state, self.forward.model.clocks))
+        self.script.instance(
+            Result,
+            loss=self.script.kept(None) if given.loss is None else self.loss(),
+            grad=self._arrays(run, given.grad),
+            outputs=self._arrays(run, given.outputs),
+            state=self._arrays(run, given.state, self.forward.model.clocks),
+            stderr=self.script.kept(None),
+        )
 
     def _arrays(self, run: Run, named: Any, clocks: tuple[str, ...] = ()) -> Place:
         if named is None:

@@ -156,7 +156,7 @@ def test_results_are_fresh_and_nothing_leaks(pair):
     def calls():
         for _ in range(200):
             pair.quick.gradient(PARAMS, **INPUTS)
-            with pytest.raises(ValueError, match="outside|range"):
+            with pytest.raises(ValueError, match=r"outside|range"):
                 pair.quick.gradient(PARAMS, **INPUTS | {"skip": INPUTS["skip"] * 3})
         pair.in_python.clear()
         gc.collect()
