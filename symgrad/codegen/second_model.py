@@ -10,7 +10,7 @@ from ..errors import ModelError
 from ..ir import Equations, Role, Smoothness, parsed
 from ..ir.operations import is_hidden
 from ..ir.operations.elementwise import where
-from ..proofs.verify.differences import is_pathwise
+from ..proofs.verify.subjects import is_pathwise
 from ..templates.support.interface.description import KINKED, PILOT_OF_HVP, ROUGH, SAMPLED_HVP, SMOOTH
 from .preparation import MOST_DRAWS, leaves_of, streams_of
 

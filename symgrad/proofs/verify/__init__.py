@@ -14,10 +14,11 @@ from ...errors import Source
 from ...ir import Equations, Node, Specification
 from ...ir.operations.elementwise import COMPARISONS
 from ..numerical.dimensions import small_sizes
-from .differences import FOR_PLACING, TOLERANCE
+from .differences import TOLERANCE
 from .examination import Fault, examine
 from .gaps import require_regular_surfaces
 from .single_operations import OperationCheck, operation_checks
+from .subjects import FOR_PLACING
 
 
 class VerificationError(Exception):

@@ -20,8 +20,9 @@ from ..numerical.meshes import is_of_mesh
 from ..numerical.sampling import Sampler, with_finite_slopes
 from ..numerical.stand_ins import shortened
 from . import branches
-from .differences import Claim, Pair, Subject, Trial, Verdict
+from .differences import Pair, Trial, Verdict
 from .literal import differenced, mixed_noises
+from .subjects import Claim, Subject
 
 #: The steps in each row.
 _LENGTHS = (3, 2)

@@ -17,7 +17,7 @@ from ..numerical.floats import Floats
 from ..numerical.precise import Precise
 from ..numerical.sampling import Sampler
 from ..numerical.stand_ins import shortened
-from .differences import FIRST_ORDER, SECOND_ORDER
+from .subjects import FIRST_ORDER, SECOND_ORDER
 
 _NO_POINT = "no point was found where"
 
