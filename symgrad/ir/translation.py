@@ -140,3 +140,11 @@ def _real_constant(e: sympy.Expr) -> Node:
         {part: as_length(part) for part in e.atoms(sympy.floor, sympy.ceiling, sympy.Mod) if is_length(part)}
     )
     return constant(e.xreplace({number: sympy.Rational(number) for number in e.atoms(sympy.Float)}))
+
+
+def unfolded(expression: sympy.Expr) -> sympy.Expr:
+    """`expression` with the table's own functions, such as sigmoid, replaced by their definitions."""
+    for head, op in BY_HEAD.items():
+        if isinstance(head, sympy.core.function.UndefinedFunction) and expression.has(head):
+            expression = expression.replace(head, sympy.Lambda(op.arguments, op.definition))
+    return expression

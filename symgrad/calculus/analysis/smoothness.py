@@ -14,6 +14,7 @@ from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.integers import argmax
 from ...ir.operations.linalg import cholesky
 from ...ir.operations.softmax import softmax
+from ..derivatives.guards import guarded_value
 from ..derivatives.reverse import carries_derivative
 from ..stable import line_of
 from .dependences import Landscape
@@ -101,7 +102,7 @@ def _may_reach_zero_to_the_zero(landscape: Landscape, power: Node, varying: Cont
 def _switches(node: Node) -> list[Node]:
     """The simple conditions that the condition of a `where` joins."""
     # Reverse mode's guard acts only at a pole.
-    if node.op is not elementwise.where or elementwise.guarded_value(node):
+    if node.op is not elementwise.where or guarded_value(node):
         return []
     parts = reachable(node.operands[:1], lambda part: part.operands if part.op in _LOGIC else ())
     return [part for part in parts if part.op not in _LOGIC]

@@ -7,10 +7,21 @@ from collections.abc import Callable, Mapping
 import sympy
 
 from ...ir import ONE, Level, Node, Recurrence
+from ...ir.graph import Node, constant
 from ...ir.lengths import clocks_in
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.convolution import windows, windows_of
-from ...ir.operations.elementwise import Elementwise, Times, is_not_finite, multiply, negative, scale, where
+from ...ir.operations.elementwise import (
+    Elementwise,
+    Times,
+    add,
+    is_not_finite,
+    logical_and,
+    multiply,
+    negative,
+    scale,
+    where,
+)
 from ...ir.operations.linalg import is_shared_factor, solve
 from ...ir.operations.matrices import with_axes
 from ...ir.operations.opaque import Opaque
@@ -154,3 +165,17 @@ def _masked_factor(x: Node, weight: Node) -> Node:
 def _masked(x: Node, weight: Node) -> Node:
     # A finite entry stays, or forward mode over this would lose the second derivative where the first is 0.
     return where(elementwise.logical_and(elementwise.equal(weight, 0), is_not_finite(x)), 0, x)
+
+
+def guarded_value(node: Node) -> Node | None:
+    """x, if `node` is one of reverse mode's guards on x, which differ from x only where something is not finite."""
+    if node.op is multiply and node.operands[1].op is add:
+        kept, marks = node.operands[0], node.operands[1].operands[1]
+        return kept if marks.op in (multiply, scale) and marks.operands[1] is constant(sympy.nan) else None
+    if node.op is not where:
+        return None
+    condition, chosen, kept = node.operands
+    if chosen is kept or (kept.op is scale and chosen is multiply(*kept.operands)):
+        return kept
+    tests = condition.operands if condition.op is logical_and else (condition,)
+    return kept if is_not_finite(kept) in tests else None

@@ -11,7 +11,8 @@ import sympy
 from ...errors import ModelError
 from ...ir import INPUT, Equations, Node, Role, Smoothness, constant_value, from_sympy, topological_order
 from ...ir.operations import surrogate
-from ...ir.operations.elementwise import Elementwise, add, equal, not_equal, scale, subtract, unfolded, where
+from ...ir.operations.elementwise import Elementwise, add, equal, not_equal, scale, subtract, where
+from ...ir.translation import unfolded
 from .singular_points import carries_derivative
 
 #: SymPy is asked for the limits of no more operations than this.

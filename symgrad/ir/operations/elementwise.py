@@ -350,28 +350,6 @@ def is_not_finite(node: Node) -> Node:
     return isnan(subtract(node, node))
 
 
-def guarded_value(node: Node) -> Node | None:
-    """x, if `node` is one of reverse mode's guards on x, which differ from x only where something is not finite."""
-    if node.op is multiply and node.operands[1].op is add:
-        kept, marks = node.operands[0], node.operands[1].operands[1]
-        return kept if marks.op in (multiply, scale) and marks.operands[1] is constant(S.NaN) else None
-    if node.op is not where:
-        return None
-    condition, chosen, kept = node.operands
-    if chosen is kept or (kept.op is scale and chosen is multiply(*kept.operands)):
-        return kept
-    tests = condition.operands if condition.op is logical_and else (condition,)
-    return kept if is_not_finite(kept) in tests else None
-
-
-def unfolded(expression: sympy.Expr) -> sympy.Expr:
-    """`expression` with the table's own functions, such as sigmoid, replaced by their definitions."""
-    for head, op in BY_HEAD.items():
-        if isinstance(head, sympy.core.function.UndefinedFunction) and expression.has(head):
-            expression = expression.replace(head, sympy.Lambda(op.arguments, op.definition))
-    return expression
-
-
 def _simplified(op: Elementwise, operands: list[Node]) -> Node | None:
     """Identities that are exact in floating point, and that keep every operand that is not a constant."""
     values = [constant_value(operand) for operand in operands]

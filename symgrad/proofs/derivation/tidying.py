@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ...calculus.derivatives.guards import guarded_value
 from ...calculus.stable.exponents import is_shift
 from ...ir import TABLE, Equations, Level, Node, Role, constant, constant_value
 from ...ir.operations import arrays, elementwise, product, total
@@ -80,7 +81,7 @@ def _plainer(node: Node, is_named: bool) -> Node | None:
     if not node.operands:
         return None
     first, last = node.operands[0], node.operands[-1]
-    if kept := elementwise.guarded_value(node):
+    if kept := guarded_value(node):
         return kept
     if is_shift(node):
         # Any shift gives the same values, and the largest exponent is the one that is meant.

@@ -17,6 +17,7 @@ from ...calculus.derivatives.reverse import Seed, reverse
 from ...ir import Equations, Node, Operation, Smoothness
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.elementwise import Elementwise
+from ...ir.translation import unfolded
 from ..algebra.exact import Evaluation, symbol, variable
 from ..algebra.generic import along, differential, inner, partial
 from ..algebra.rewriting import Region, reduces, regions, switches
@@ -192,7 +193,7 @@ def _describe(region: Region) -> str:
 
 def derivative_claim(op: Elementwise) -> Claim:
     slopes = (
-        rf"\frac{{\partial r}}{{\partial {x}}} = {sp.latex(elementwise.unfolded(op.partial(place)))}"
+        rf"\frac{{\partial r}}{{\partial {x}}} = {sp.latex(unfolded(op.partial(place)))}"
         for place, x in enumerate(op.arguments)
     )
     conventions = [ANY_SIDE] if list(switches(op.definition)) else []

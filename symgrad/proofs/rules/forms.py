@@ -16,6 +16,7 @@ from ...ir.operations import arrays, elementwise, linalg, matrices, products
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
 from ...ir.operations.softmax import max_of, softmax
 from ...ir.shapes import as_ints
+from ...ir.translation import unfolded
 from ..algebra.exact import Evaluation, Place, symbol, variable
 from ..algebra.generic import inverse
 from ..algebra.rewriting import regions
@@ -172,7 +173,7 @@ def stable_claim(identity: Identity | ArrayIdentity) -> Claim:
     if isinstance(identity, Identity):
         statement = f"{sp.latex(identity.written)} = {sp.latex(identity.stable)}"
         scope = "all real operands at which it is defined"
-        truths = elementwise.unfolded(identity.written), _value(identity.pattern)
+        truths = unfolded(identity.written), _value(identity.pattern)
         return _claim(
             name, title, statement, scope, lambda: [(v, identity.apply(identity.pattern), "") for v in truths]
         )
