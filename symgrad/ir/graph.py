@@ -73,6 +73,10 @@ class Operation:
     levels_off = Levels.NEVER
     #: Whether it chooses, so that an entry which it throws away need not be finite.
     discards = False
+    #: Whether each entry lies between the least and the greatest entry of the operands that pass a derivative.
+    keeps_range = False
+    #: Whether it is the logarithm of a weighted sum of exponentials, to which an entry of -inf adds nothing.
+    sums_exponentials = False
     #: Whether it takes a cycle or two, as against a division or an elementary function.
     is_cheap = False
     #: Whether its attributes are lengths and positions, which a test on shorter axes must shorten too.

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import sympy
 
 from ...ir import INPUT, TABLE, Equations, Node, constant_value, topological_order
-from ...ir.operations import UNIFORM, arrays, elementwise, is_discrete_draw, mesh, product, timeline
+from ...ir.operations import arrays, elementwise, is_discrete_draw, mesh, product, timeline
 from ...ir.operations.draws import BERNOULLI
 from ...ir.operations.elementwise import Elementwise, Logical, spelt_out
 from ...ir.operations.integers import poisson_quantile
-from ...ir.operations.pools import SAMPLE_COUNT, for_each_example, sample_log_mean_exp, sample_mean
+from ...ir.operations.pools import SAMPLE_COUNT
 from ...ir.operations.running import cumsum
-from ...ir.operations.softmax import max_of, softmax
+from ...ir.operations.softmax import softmax
 
 #: A number, and whether the range takes it in. An open end is only ever approached, as 0 is by exp(x).
 End = tuple[float, bool]
@@ -143,12 +143,10 @@ class Ranges:
             return POSITIVE if node is timeline.STEP_LENGTH else Range(0, 1) if node.leaf.is_uniform else self.inputs
         if op in (arrays.arange, timeline.step_number, timeline.step_count):
             return NONNEGATIVE
-        if op in (arrays.gather, max_of, timeline.first, timeline.peak, timeline.final, timeline.stack_over_time):
-            return self._over_no_steps(node, operands[0])
+        if op.keeps_range:
+            return self._over_no_steps(node, _hull(own for k, own in enumerate(operands) if op.passes_derivative(k)))
         if node is SAMPLE_COUNT:
             return _ONE_OR_MORE
-        if op in (arrays.concat, UNIFORM, sample_mean, sample_log_mean_exp, for_each_example):
-            return _hull(operands)
         if op in (arrays.sum_of, cumsum, timeline.total):
             return self._over_no_steps(node, operands[0].times(_ONE_OR_MORE))
         if op is arrays.scatter:

@@ -20,7 +20,6 @@ from ...ir.operations.increments import PRODUCTS
 from ...ir.operations.linalg import cholesky, inv, logdet, solve
 from ...ir.operations.matrices import diag
 from ...ir.operations.matrix_exponential import expm
-from ...ir.operations.pools import sample_log_mean_exp
 from ...ir.operations.softmax import log_softmax, logsumexp, max_of, softmax
 from ...ir.operations.stationary import lyapunov
 from ..draws.gaussians import gaussian_of
@@ -36,7 +35,6 @@ from .zeros import NARROW, WIDE, Zero, Zeros
 JUMP, KINK = Smoothness.JUMP, Smoothness.KINK
 #: A turn of this share of the spread is resolved by many samples and missed by few, so it is watched.
 _FIRM = 2.0**-7
-_WITHOUT_POLES = (*elementwise.SUMS, *PRODUCTS, sample_log_mean_exp)
 
 
 class SingularPlace(NamedTuple):
@@ -80,6 +78,11 @@ def turns(node: Node) -> bool:
     """Whether it is a bounded function that a steep operand makes a step of."""
     facts = node.op.facts
     return facts is not None and facts.sharpened is JUMP and Range.of_set(facts.values).is_bounded
+
+
+def _has_no_poles(node: Node) -> bool:
+    op = node.op
+    return op.linear or op.sums_exponentials or op in (*elementwise.SUMS, *PRODUCTS) or is_draw(node)
 
 
 def _counts(mark: SingularPlace, zero: Zero) -> bool:
@@ -183,9 +186,7 @@ class Singularities:
                 yield self._at_the_edge(arrays.sum_of(node), operands[0], -1, ends_domain=True)
         elif op in (logdet, cholesky):
             yield self._of_determinant(operands[0], 0 if op is logdet else 0.5, ends_domain=True)
-        elif (
-            operands and op.smoothness is Smoothness.SMOOTH and not (op.linear or op in _WITHOUT_POLES or is_draw(node))
-        ):
+        elif operands and op.smoothness is Smoothness.SMOOTH and not _has_no_poles(node):
             raise NotImplementedError(f"the poles of {op.name} are not known")
 
     def jumps(self, likely: bool = False) -> Iterator[Break]:

@@ -6,16 +6,11 @@ of steps. Here a step with n left moves its noise so as to take up 1/n of the ch
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ...ir import Node
 from ...ir.operations import step_count, step_number
 from ...ir.operations.arrays import sum_of
 from ...ir.operations.elementwise import add, divide, equal, multiply, subtract, where
 from ..draws.gaussians import Gaussian
-
-#: Gives the same value, with no slope.
-Hold = Callable[[Node], Node]
 
 
 def _steps_left(law: Gaussian) -> Node:

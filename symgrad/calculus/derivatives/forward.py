@@ -10,8 +10,6 @@ import sympy
 from ...ir import STATE, Equations, Node, Recurrence, Role, constant, constant_value
 from ...ir.operations import arrays, elementwise
 from ...ir.operations.elementwise import Elementwise, divide, equal, multiply, scale, where
-from ...ir.operations.pools import sample_log_mean_exp
-from ...ir.operations.softmax import logsumexp
 from .singular_points import SingularPoints, carries_derivative, clamped
 
 
@@ -47,9 +45,7 @@ def forward(
         )
         recurrences[tangents[state]] = Recurrence(start, tangents.get(leaving, zeros), backward)
     # An infinite value was taken to stand still, but a loss that is not finite has no slope.
-    stilled = equations.dependents(
-        [*points.infinite, *(node for node in order if node.op in (logsumexp, sample_log_mean_exp))]
-    )
+    stilled = equations.dependents([*points.infinite, *(node for node in order if node.op.sums_exponentials)])
     if (loss := equations.results.get("loss")) in stilled and loss in tangents:
         tangents[loss] = where(elementwise.is_not_finite(loss), sympy.nan, tangents[loss])
     for node, name in equations.names.items():

@@ -25,9 +25,8 @@ from ...ir.operations.elementwise import (
 from ...ir.operations.linalg import is_shared_factor, solve
 from ...ir.operations.matrices import with_axes
 from ...ir.operations.opaque import Opaque
-from ...ir.operations.pools import Pool
 from ...ir.operations.products import aligned, product
-from ...ir.operations.softmax import log_softmax, logsumexp, softmax
+from ...ir.operations.softmax import log_softmax, softmax
 from .reach import Reach
 from .singular_points import SingularPoints, clamped
 
@@ -67,7 +66,7 @@ class Guards:
             if points.is_open(node) and (points.edges[node] is operand or op is elementwise.atan2):
                 return op.adjoint(node, cotangent, position, self._at_edge(node, cotangent))
             return op.adjoint(node, cotangent, position, scale if node in self._guarded else None)
-        if node not in self._guarded or op.linear or op is logsumexp or isinstance(op, Fold | Pool):
+        if node not in self._guarded or op.linear or op.sums_exponentials or isinstance(op, Fold):
             return op.adjoint(node, cotangent, position)
         if isinstance(op, Opaque):
             sizes = arrays.sum_of(elementwise.absolute(cotangent), range(len(op.stack(node)), node.rank))

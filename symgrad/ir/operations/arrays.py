@@ -48,6 +48,8 @@ class _Mapped(Operation):
 class _Gather(_Mapped):
     """A view: each entry is the one that the index map names."""
 
+    keeps_range = True
+
     def build(self, operands: Sequence[Node], attributes: tuple[Any, ...] = ()) -> Node:
         (x, *picks), view = operands, attributes[0].normal
         if x.op is self and (both := view.after(x.attributes[0])):
@@ -67,6 +69,8 @@ class _Gather(_Mapped):
 
 class _Scatter(_Mapped):
     """Zeros, to which each entry is added at the place that the index map names."""
+
+    keeps_range = True
 
     def __call__(self, x: Node, view: IndexMap, *picks: Node) -> Node:
         if view.inverse:
@@ -98,7 +102,7 @@ class _Scatter(_Mapped):
 
 
 class _Concat(Operation):
-    linear = keeps_integers = True
+    linear = keeps_integers = keeps_range = True
 
     def bounds(self, node: Node, *operands: Bounds) -> Bounds:
         return Bounds.hull(*operands)

@@ -145,6 +145,7 @@ LOG_DENSITY, DIVERGENCE = _OfLaws("log_density"), _OfLaws("kl")
 #: Their operands are the two ends, the chance of 1, the chances of all places, and the rate.
 UNIFORM, BERNOULLI = _Quantile("uniform"), _Count("bernoulli", 1)
 CATEGORICAL, POISSON = _Categorical("categorical"), _Count("poisson", MOST_COUNT)
+UNIFORM.keeps_range = True
 
 
 def is_draw(node: Node) -> bool:

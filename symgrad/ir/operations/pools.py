@@ -20,6 +20,8 @@ from .elementwise import absolute, equal, exp, log, scale, subtract, where
 
 
 class OnSamples(Operation):
+    keeps_range = True
+
     def __call__(self, x: Node) -> Node:
         return self.build([x])
 
@@ -50,7 +52,7 @@ def _log_mean_exp(numbers: Numbers, x: Any) -> Any:
 
 
 class _LogMeanExp(Pool):
-    levels_off = Levels.ONCE
+    levels_off, sums_exponentials = Levels.ONCE, True
 
     def meaning(self, numbers: Numbers, x: Any) -> Any:
         return _log_mean_exp(numbers, x)
@@ -70,6 +72,8 @@ def weights_of(pooled: Node) -> Node:
 
 class _OfOthers(Pool):
     """For each sample, the `sample_log_mean_exp` of the others, or 0 if there are none. Only a baseline reads it."""
+
+    keeps_range = False
 
     def meaning(self, numbers: Numbers, x: Any) -> Any:
         if (count := x.shape[POINTS]) == 1:

@@ -32,7 +32,8 @@ def _summed(x: Node, like: Node) -> Node:
 class _Max(Reduction):
     """Entries that tie share the slope equally."""
 
-    smoothness, discards, keeps_integers = Smoothness.KINK, True, True
+    smoothness = Smoothness.KINK
+    discards = keeps_integers = keeps_range = True
 
     def bounds(self, node: Node, own: Bounds) -> Bounds:
         return own
@@ -64,6 +65,8 @@ def _shifted(node: Node) -> tuple[Node, Node, Node]:
 
 
 class _LogSumExp(Reduction):
+    sums_exponentials = True
+
     def meaning(self, numbers: Numbers, x: Any, axes: tuple[int, ...]) -> Any:
         shift = numbers.shift(x, axes)
         return (numbers.function(log)(numbers.function(exp)(x - shift).sum(axes, keepdims=True)) + shift).squeeze(axes)

@@ -106,7 +106,7 @@ class _Total(Fold):
 
 
 class _First(Fold):
-    linear = discards = keeps_integers = True
+    linear = discards = keeps_integers = keeps_range = True
 
     def bounds(self, node: Node, own: Bounds) -> Bounds:
         return own.summed(ONE)
@@ -118,7 +118,7 @@ class _First(Fold):
 class _Peak(Fold):
     """The maximum over time. Steps that tie share the slope equally."""
 
-    smoothness, discards = Smoothness.KINK, True
+    smoothness, discards, keeps_range = Smoothness.KINK, True, True
 
     @staticmethod
     def _winners(node: Node) -> tuple[Node, Node]:
@@ -140,7 +140,7 @@ class _Peak(Fold):
 class _Stack(Fold):
     """All of a row's own steps, along a new first axis."""
 
-    linear = keeps_integers = True
+    linear = keeps_integers = keeps_range = True
 
     def shape(self, x: Node, over: Level) -> Shape:
         return (own_steps(over.clock), *x.shape)
@@ -155,7 +155,7 @@ class _Stack(Fold):
 class _Final(Fold):
     """What a state is after the last step that it takes. Reverse mode starts the state's adjoint from it."""
 
-    linear = keeps_integers = True
+    linear = keeps_integers = keeps_range = True
 
     def bounds(self, node: Node, own: Bounds) -> Bounds:
         return own
