@@ -14,8 +14,9 @@ import sympy
 from sympy.matrices.dense import DenseMatrix
 
 from ..ir.graph import Node, constant_value
+from .conversion import as_node
 from .dispatch import tied, with_stand_ins
-from .values import StandIn, as_node, holds_stand_ins, is_symbolic
+from .values import StandIn, holds_stand_ins, is_symbolic
 
 _OF_MATRICES = (
     "det|inv|inverse_.*|pinv|adjugate|cofactor.*|minor|.*solve.*|cholesky|.*decomposition.*|.*eigen.*|singular_values"

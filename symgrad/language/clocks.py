@@ -9,7 +9,8 @@ from ..ir import Level
 from ..ir.operations import timeline
 from ..ir.types import DEFAULT_CLOCK
 from .body import Body, as_python_reads, current_body
-from .values import Value, as_node
+from .conversion import as_node
+from .values import Value
 
 #: The hidden axes, and the results that a model names.
 _RESERVED = (*sorted(Level.STEP), "loss", "penalty")

@@ -9,7 +9,7 @@ from ..errors import ModelError, checks_arguments
 from ..ir import INPUT, Level, Node, Role, reachable, topological_order
 from ..ir.operations import elementwise
 from .body import current_body
-from .values import as_condition
+from .conversion import as_condition
 
 _RELATIONS = (*elementwise.INEQUALITIES, elementwise.equal)
 

@@ -15,10 +15,11 @@ from ..ir.shapes import Shape, Size, show
 from .body import LayerCall, current_body
 from .clocks import Clock, level_on
 from .columns import like_a_column
+from .conversion import as_node, as_node_for
 from .indexing import AN_INTEGER
 from .lengths import shape_given
 from .starts import parameter_settings
-from .values import Value, as_node, as_node_for
+from .values import Value
 
 #: The parts of a state, each with those that it cannot follow.
 _EXCLUDED_BY = {"init": ("init",), "next": ("d", "jump", "next"), "d": ("d", "next"), "jump": ("jump", "next")}

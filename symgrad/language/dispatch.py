@@ -25,18 +25,8 @@ from ..ir.operations import elementwise
 from ..ir.translation import from_sympy, not_in_the_table
 from ..spellings import FIXES
 from .columns import like_a_column
-from .values import (
-    MODEL_TYPES,
-    StandIn,
-    Value,
-    as_condition,
-    as_node,
-    as_value,
-    is_symbolic,
-    sympy_result,
-    with_columns_placed,
-    wrap,
-)
+from .conversion import MODEL_TYPES, as_condition, as_node
+from .values import StandIn, Value, as_value, is_symbolic, sympy_result, with_columns_placed, wrap
 
 _Functions = Mapping[type, Callable[..., Any]]
 

@@ -15,7 +15,8 @@ from ..ir.shapes import as_shape
 from .body import current_body
 from .clocks import Clock, level_on
 from .columns import like_a_column
-from .values import Value, as_matrix, as_node, with_columns_placed
+from .conversion import as_matrix, as_node
+from .values import Value, with_columns_placed
 
 ESTIMATORS = ("auto", "reparam", "price", "score", "quadrature", "exact", "difference")
 

@@ -32,13 +32,14 @@ from ..spellings import FIXES
 from .algorithms import run_algorithms_on_symbols
 from .axes import is_int
 from .columns import like_a_column
+from .conversion import as_condition, as_matrix, as_node
 from .dispatch import hand_over
 from .lengths import as_lengths, shape_given
 from .matrices import let_matrices_hold_scalars
 from .pending import waits
 from .summaries import SUMMARIES
 from .sums import write_out_sums
-from .values import Value, as_condition, as_matrix, as_node, as_value, entry_by_entry, wrap
+from .values import Value, as_value, entry_by_entry, wrap
 
 
 def public_value(name: str, node: Node) -> Value:

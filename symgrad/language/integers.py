@@ -15,9 +15,10 @@ from ..ir.operations.integers import FOR_REALS, Division, within
 from ..ir.shapes import ONE, size_of
 from ..ir.types import DEFAULT_CLOCK
 from .axes import axis_of
+from .conversion import as_node
 from .indexing import AN_INTEGER
 from .lengths import shape_given
-from .values import Value, as_node, entry_by_entry
+from .values import Value, entry_by_entry
 
 
 def _place_of_extreme(name: str, turned: Callable[[Node], Node]) -> Callable[..., Value]:

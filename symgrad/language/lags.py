@@ -17,9 +17,10 @@ from ..ir.operations.timeline import level_of_steps
 from ..ir.shapes import ONE, ZERO, Shape, Size, is_size
 from .body import current_body
 from .columns import like_a_column
+from .conversion import as_node
 from .declarations import State
 from .pending import waits
-from .values import Condition, Value, as_node, wrap
+from .values import Condition, Value, wrap
 
 #: Up to here a lag is a chain of states, which a kernel holds in registers. Beyond, it is a queue in one state.
 LONGEST_CHAIN = 4

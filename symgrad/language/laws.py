@@ -11,7 +11,8 @@ from ..ir.operations.draws import CATEGORICAL
 from ..ir.operations.elementwise import is_condition, where
 from ..ir.operations.integers import within
 from ..ir.shapes import broadcast_shapes
-from .values import Value, as_node, as_node_for
+from .conversion import as_node, as_node_for
+from .values import Value
 
 
 def _law(draw: Node) -> Node:

@@ -14,9 +14,9 @@ from ..ir.operations.mesh import ODE_SCHEMES
 from ..ir.shapes import size_symbol
 from . import functions, rules  # noqa: F401  Importing `functions` makes SymPy hand model values over.
 from .body import Body, check_declarations
+from .conversion import as_node_for
 from .paths import name_by_paths
 from .penalties import with_shared_data
-from .values import as_node_for
 
 #: The class keywords, each with its choices. The first is the default, but an ODE's scheme is "dopri5".
 CLASS_KEYWORDS: dict[str, tuple[str, ...]] = {

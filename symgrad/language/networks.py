@@ -11,8 +11,9 @@ from ..ir.operations.arrays import unstretched
 from ..ir.shapes import broadcast_shapes
 from .body import current_body
 from .clocks import Clock
+from .conversion import as_node
 from .draws import level_of_noise
-from .values import Value, as_node, entry_by_entry
+from .values import Value, entry_by_entry
 
 
 @entry_by_entry

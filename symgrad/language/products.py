@@ -11,8 +11,9 @@ from ..ir.operations import convolution
 from ..ir.operations import einsum as notation
 from ..ir.shapes import ZERO, is_size, show
 from .axes import is_int
+from .conversion import as_node
 from .pending import waits
-from .values import Value, as_node, entry_by_entry
+from .values import Value, entry_by_entry
 
 
 @checks_arguments

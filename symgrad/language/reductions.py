@@ -12,8 +12,9 @@ from ..ir.operations import softmax as exponentials
 from ..ir.operations.elementwise import divide, negative
 from ..ir.shapes import ONE, size_of
 from .axes import axes_of, axis_of
+from .conversion import as_node
 from .functions import named
-from .values import Value, as_node, entry_by_entry
+from .values import Value, entry_by_entry
 
 _Along = Callable[[Node, tuple[int, ...]], Node]
 

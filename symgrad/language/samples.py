@@ -11,8 +11,9 @@ from ..ir.operations import ADVANCE, NORMAL, WIENER, estimator_of, is_draw
 from ..ir.operations.elementwise import add, log
 from ..ir.operations.pools import SAMPLE_COUNT, is_pool, sample_log_mean_exp, sample_mean
 from ..ir.operations.timeline import read_at_this_step
+from .conversion import as_node
 from .functions import public_value
-from .values import Value, as_node, entry_by_entry
+from .values import Value, entry_by_entry
 
 samples = public_value("samples", SAMPLE_COUNT)
 

@@ -14,8 +14,9 @@ from ..ir.operations import DIVERGENCE, GRADIENT, LOG_DENSITY, Fold, arrays, is_
 from ..ir.operations.gradients import function_for
 from .body import current_body
 from .columns import is_column
+from .conversion import as_node_for
 from .dispatch import holds_a_value, leaves
-from .values import as_node_for, holds_stand_ins
+from .values import holds_stand_ins
 
 
 def parameter_settings(shape: Shape, **given: Any) -> dict[str, Any]:

@@ -1,11 +1,10 @@
-"""The objects that a model's body computes with, and their conversion to and from SymPy."""
+"""The objects that a model's body computes with, and those that stand in for them in SymPy."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-import numbers
 import operator
 import weakref
 from collections.abc import Callable, Iterator
@@ -17,36 +16,25 @@ from sympy.core.function import Application, AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
 from ..errors import ModelError, UnknownAttribute, WrongType
-from ..ir import TABLE, Node, constant, topological_order
+from ..ir import Node, topological_order
 from ..ir.lengths import OpenLength
 from ..ir.operations import arrays, elementwise, functions, matmul
-from ..ir.operations.arrays import stack, transpose
+from ..ir.operations.arrays import transpose
 from ..ir.operations.elementwise import ELEMENTWISE, is_condition
 from ..ir.operations.integers import floor_divide, remainder
-from ..ir.shapes import Shape, as_shape, show
-from ..ir.translation import from_sympy, not_in_the_table
+from ..ir.shapes import show
+from ..ir.translation import not_in_the_table
 from ..spellings import FIXES, LAST, LISTED
 from .axes import reshaped, squeezed, swapped, transposed
 from .columns import is_column, is_row, like_a_column, turned
+from .conversion import HasNode, as_condition, as_matrix, as_node, converted, upright
 from .indexing import indexed
-from .pending import OfAModel, Pending, variables_in, waits
+from .pending import Pending, variables_in, waits
 from .refusals import no_caret, no_diff, no_number, no_truth, no_variable, refusal
-from .tables import numbers_in
-from .unrolling import count_in_body, not_written_out
-
-#: Every class of value and of stand-in. A set of types is the quickest test that SymPy's constructors can make.
-MODEL_TYPES: set[type] = set()
+from .unrolling import count_in_body
 
 
-class _OfAModel(OfAModel):
-    node: Node
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        MODEL_TYPES.add(cls)
-
-
-class StandIn(sympy.Dummy, _OfAModel):
+class StandIn(sympy.Dummy, HasNode):
     """A model value where SymPy needs an expression, as in a matrix: an opaque real symbol, equal for equal nodes."""
 
     indexes: ClassVar[weakref.WeakKeyDictionary[Node, int]] = weakref.WeakKeyDictionary()
@@ -66,6 +54,23 @@ class StandIn(sympy.Dummy, _OfAModel):
     def as_operand(self) -> Any:
         return as_value(self)
 
+    @staticmethod
+    def rebuilt(expression: sympy.Basic) -> Any:
+        """One that holds stand-ins, built again from values, so that its constructor hands them over or refuses."""
+        if not isinstance(expression, Application | sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel) or isinstance(
+            expression, AppliedUndef
+        ):
+            raise not_in_the_table(expression.func.__name__)
+
+        def operand(part: sympy.Basic) -> Any:
+            if isinstance(part, sympy.Tuple):
+                return tuple(map(operand, part))
+            if part.is_Matrix:
+                raise ModelError(f"`{expression.func.__name__}` cannot take a SymPy matrix", "use its `.applyfunc`")
+            return part if isinstance(part, BooleanAtom | sympy.Number) else as_value(part)
+
+        return expression.func(*map(operand, expression.args))
+
     def __neg__(self) -> Any:
         return sympy.Mul(-1, self)
 
@@ -83,7 +88,7 @@ class StandIn(sympy.Dummy, _OfAModel):
     __float__ = __int__ = __complex__ = no_number
 
 
-class _Array(_OfAModel):
+class _Array(HasNode):
     """Axes, and the protocols without which NumPy would take a vector for one number."""
 
     # Together these make SymPy leave its operators to the model, and not iterate over it.
@@ -390,41 +395,9 @@ def holds_stand_ins(thing: object) -> bool:
     return has_any and isinstance(thing, sympy.Basic | sympy.MatrixBase) and thing.has(StandIn, Pending)
 
 
-def as_node(thing: Any) -> Node:
-    """Anything that can stand in an equation, as a number. A condition counts as 1 or 0."""
-    node = _converted(thing)
-    return elementwise.where(node, 1, 0) if is_condition(node) else node
-
-
-def as_condition(thing: Any) -> Node:
-    node = _converted(thing)
-    if isinstance(thing, np.ndarray) and thing.dtype == bool:
-        return elementwise.equal(node, 1)
-    if not is_condition(node):
-        raise ModelError("a condition is needed here, and this is a number", "compare it: `x > 0` or `Ne(x, 0)`")
-    return node
-
-
 def as_value(thing: Any) -> Any:
     is_plain = isinstance(thing, Value) and not isinstance(thing, SympyResult)
-    return thing if is_plain else like_a_column(wrap(_converted(thing)), thing)
-
-
-def upright(thing: Any) -> Node:
-    """A column with the shape (n, 1), and anything else as it is."""
-    node = _converted(thing)
-    return arrays.reshape(node, (*node.shape, sympy.S.One)) if is_column(thing) else node
-
-
-def as_matrix(thing: Any) -> Node:
-    """Where only a matrix will do."""
-    return as_node(wrap(upright(thing)))
-
-
-def as_node_for(shape: Shape, thing: Any) -> Node:
-    """Where this shape is wanted: a column is a matrix, a vector, or with one entry a scalar."""
-    node = as_matrix(thing) if len(shape) > 1 else as_node(thing)
-    return arrays.reshape(node, ()) if not shape and is_column(thing) and node.shape == (1,) else node
+    return thing if is_plain else like_a_column(wrap(converted(thing)), thing)
 
 
 def with_columns_placed(things: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -434,68 +407,6 @@ def with_columns_placed(things: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[
     """
     if not (columns := list(filter(is_column, things))):
         return things, list(filter(is_row, things))
-    rank = max((_converted(x).rank for x in things if x is not None and not is_column(x)), default=0)
+    rank = max((converted(x).rank for x in things if x is not None and not is_column(x)), default=0)
     placed = tuple(wrap(upright(x)) if is_column(x) else x for x in things) if rank > 1 else things
     return placed, [] if rank else columns
-
-
-def _converted(thing: Any) -> Node:
-    if isinstance(thing, Value | StandIn):
-        return thing.node
-    if isinstance(thing, bool | np.bool_ | BooleanAtom):
-        raise ModelError(
-            f"this condition is already the constant {thing}: Python or SymPy decided it before symgrad saw it",
-            "write `Eq(a, b)` or `Ne(a, b)` in place of `==` or `!=`, and use Python's `if` for a true constant",
-        )
-    if isinstance(thing, sympy.MatrixBase | sympy.NDimArray):
-        return _array(list(thing) if is_column(thing) else thing.tolist())
-    if isinstance(thing, sympy.Basic):
-        return _from_expression(thing)
-    if isinstance(thing, numbers.Real):
-        return constant(thing if isinstance(thing, numbers.Rational) else float(thing))
-    if isinstance(thing, list | tuple | range | np.ndarray):
-        return _array(thing.tolist() if isinstance(thing, np.ndarray) else thing)
-    fix = "use model values, real numbers, lists or arrays"
-    if callable(thing):
-        fix = "call it, as in `sg.param()` or `layer(x)`; and write the loss as a line, `loss = …`, not as a method"
-    raise ModelError(f"a {type(thing).__name__} cannot stand in an equation", fix)
-
-
-def _from_expression(expression: sympy.Basic) -> Node:
-    """One that holds stand-ins is built again, from values, so that its constructor hands them over or refuses."""
-    for whole in sympy.ordered(expression.atoms(sympy.Sum, sympy.Product)):
-        is_a_number = not whole.free_symbols and not holds_stand_ins(whole)
-        if not is_a_number and not variables_in(whole.function) - set(whole.variables):
-            raise not_written_out(whole)
-    for pending in sympy.ordered(expression.atoms(Pending)):
-        raise pending.refusal()
-    if not holds_stand_ins(expression):
-        return from_sympy(expression, {})
-    if not isinstance(expression, Application | sympy.Add | sympy.Mul | sympy.Pow | sympy.Rel) or isinstance(
-        expression, AppliedUndef
-    ):
-        raise not_in_the_table(expression.func.__name__)
-
-    def operand(part: sympy.Basic) -> Any:
-        if isinstance(part, sympy.Tuple):
-            return tuple(map(operand, part))
-        if part.is_Matrix:
-            raise ModelError(f"`{expression.func.__name__}` cannot take a SymPy matrix", "use its `.applyfunc`")
-        return part if isinstance(part, BooleanAtom | sympy.Number) else as_value(part)
-
-    return _converted(expression.func(*map(operand, expression.args)))
-
-
-def _array(entries: Any) -> Node:
-    if not isinstance(entries, list | tuple | range):
-        return as_node(entries)
-    rows: list[Any] = [row.tolist() if isinstance(row, np.ndarray) else row for row in entries]
-    if table := numbers_in(rows):
-        return TABLE.build([], (as_shape(table[0]), tuple(table[1])))
-    parts = [as_node(row) for row in rows]
-    if len({part.shape for part in parts}) > 1:
-        raise ModelError(
-            f"the entries of a list need one shape, and these have {', '.join(show(part.shape) for part in parts)}",
-            "use `sg.concat` to join scalars and vectors",
-        )
-    return stack(parts)

@@ -18,10 +18,11 @@ from ..ir.operations.matrices import with_axes
 from ..ir.shapes import ONE, is_size, show, size_of
 from .axes import axis_of, is_int
 from .columns import like_a_column
+from .conversion import as_matrix, as_node
 from .indexing import is_backward, sliced
 from .lengths import as_lengths
 from .pending import waits
-from .values import Value, as_matrix, as_node, with_columns_placed
+from .values import Value, with_columns_placed
 
 
 def _shapes(nodes: list[Node]) -> str:

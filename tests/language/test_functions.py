@@ -11,7 +11,7 @@ import sympy as sp
 from modules import built
 
 import symgrad as sg
-from symgrad.language.values import as_node
+from symgrad.language.conversion import as_node
 
 inf = math.inf
 ENDS = [("numpy", "float64"), ("numpy", "float32"), ("numba", "float64"), ("numba", "float32")]

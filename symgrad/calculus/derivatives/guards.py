@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 
 import sympy
 
-from ...ir import ONE, Level, Node, Recurrence
-from ...ir.graph import Node, constant
+from ...ir import ONE, Level, Node, Recurrence, constant
 from ...ir.lengths import clocks_in
 from ...ir.operations import Fold, arrays, elementwise
 from ...ir.operations.convolution import windows, windows_of

@@ -14,7 +14,8 @@ from ...ir.operations import DT, WIENER, arrays, is_stratonovich
 from ...ir.operations.elementwise import add, multiply
 from ...ir.operations.manifolds import BROWNIAN, Manifold, whole_of
 from ...ir.symbolic import entry_at
-from ..values import StandIn, Value, as_node
+from ..conversion import as_node
+from ..values import StandIn, Value
 from . import geometry
 from .charts import Chart, ModelChart, require_symmetric
 

@@ -12,7 +12,8 @@ from ...ir.operations import WIENER, arrays, elementwise, is_draw, is_stratonovi
 from ...ir.operations.increments import SURFACE_BROWNIAN, TANGENT_PART, Order, orders_in
 from ...ir.operations.timeline import read_at_this_step
 from ...ir.shapes import size_of
-from ..values import Value, as_node_for, as_value
+from ..conversion import as_node_for
+from ..values import Value, as_value
 
 
 class Surface:

@@ -7,7 +7,7 @@ import symgrad as sg
 from symgrad.calculus.analysis.signs import is_nonnegative, is_positive
 from symgrad.ir.facts import Levels
 from symgrad.ir.operations import elementwise, functions, total
-from symgrad.language.values import as_node
+from symgrad.language.conversion import as_node
 
 u = sg.sin(sg.time)
 
