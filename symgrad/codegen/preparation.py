@@ -27,7 +27,7 @@ from ..ir.bounds import Bounds
 from ..ir.lengths import Quotient, own_steps
 from ..ir.operations import product
 from ..ir.operations.arrays import arange, concat, entry, gather
-from ..ir.operations.integers import bounds_of
+from ..ir.operations.integers import input_for
 from ..ir.operations.timeline import step_count
 from .integers import Int64Plan, Limit, int64_results
 from .numpy.padding import can_be_padded, masked
@@ -94,8 +94,7 @@ def prepare(
 
     def as_leaf(node: Node) -> Node | None:
         if node.op is TABLE:
-            leaf = Role.TABLE, tables.setdefault(node, str(len(tables))), node.shape, Level.CALL
-            return INPUT.integer(*leaf, bounds_of(node)) if node.dtype.is_integer else INPUT(*leaf)
+            return input_for(node, Role.TABLE, tables.setdefault(node, str(len(tables))), Level.CALL)
         if (value := constant_value(node)) is None or not value.free_symbols:
             return None
         # A floor division is done in integers, as a position is.

@@ -193,14 +193,19 @@ def require_smooth(
         )
 
 
+def is_steady(node: Node) -> bool:
+    """Whether it stays as it is within a step, whatever it reads."""
+    return isinstance(node.op, Fold) or is_draw(node)
+
+
 def within_the_step(roots: Iterable[Node], through: Container[Node] = ()) -> list[Node]:
     """What the roots read, operands first, short of the folds and of the draws that are not to be passed `through`."""
 
-    def is_steady(node: Node) -> bool:
-        return isinstance(node.op, Fold) or (is_draw(node) and node not in through)
+    def is_closed(node: Node) -> bool:
+        return is_steady(node) and node not in through
 
-    read = reachable(roots := list(roots), lambda node: () if is_steady(node) else node.operands)
-    return topological_order(roots, known=set(filter(is_steady, read)))
+    read = reachable(roots := list(roots), lambda node: () if is_closed(node) else node.operands)
+    return topological_order(roots, known=set(filter(is_closed, read)))
 
 
 def moved(values: Mapping[_Key, Node], places: VectorField, through: Container[Node] = ()) -> dict[_Key, Node]:

@@ -7,23 +7,27 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ...ir import Node, constant
+from ...ir import Equations, Node, Role, constant
 from ...ir.operations import mesh
 from ...ir.operations.arrays import broadcast, zeros
 from ...ir.operations.elementwise import add, multiply
+from ...ir.operations.integers import input_for
 from ..derivatives.forward import propagate
-from ..diffusions.systems import VectorField, moved, within_the_step
+from ..diffusions.systems import VectorField, is_steady, moved, within_the_step
+from ..stable import stabilise
 
 
 class Step(NamedTuple):
     """What one substep adds to each state and integral. An adaptive scheme also estimates the `error` of that.
 
+    `stages` has each point at which it read the rates: the change so far, and the share of the substep that is gone.
     An explicit one gives two points at the substep's end, each with its rates, which show how stiff the equations are.
     """
 
     change: VectorField
     error: VectorField = {}
     ends: tuple[tuple[VectorField, VectorField], ...] = ()
+    stages: tuple[tuple[VectorField, Any], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,17 @@ class Flow:
         """The rates, or other `values`, once the states have changed by so much and a share of the substep is gone."""
         places = {x: add(x, change[x]) for x in self.states if x in change}
         return moved(self.rates if values is None else values, places | {mesh.NOW: self.time_at(share)})
+
+    def stable(self) -> Flow:
+        """With the rates in their stable forms, whose slopes do not overflow where the written ones would."""
+        # Draws and folds must stay the nodes that they are.
+        steady = filter(
+            is_steady, dict.fromkeys([*self.rates.values(), *(x for own in self._order for x in own.operands)])
+        )
+        held = {x: input_for(x, Role.VARIABLE, f"steady:{k}", x.level) for k, x in enumerate(steady)}
+        rates = moved({str(k): x for k, x in enumerate(self.rates.values())}, held)
+        rates = moved(stabilise(Equations(rates))[0].results, {own: x for x, own in held.items()})
+        return dataclasses.replace(self, rates=dict(zip(self.rates, rates.values(), strict=True)))
 
     def along(self, direction: Mapping[Node, Node]) -> VectorField:
         """The slopes of the rates as some states, or the time, move. Those that are 0 are left out."""

@@ -17,7 +17,7 @@ from ...ir.lengths import clocks_in
 from ...ir.operations import ADVANCE, Fold, arrays, is_draw, mesh
 from ...ir.operations import elementwise as ew
 from ...ir.operations.elementwise import absolute, add, maximum, multiply, subtract, where
-from ...ir.operations.integers import bounds_of
+from ...ir.operations.integers import input_for
 from ...ir.operations.masks import is_mask
 from ...ir.operations.pools import OnSamples
 from ...ir.shapes import size_symbol
@@ -27,6 +27,7 @@ from ..diffusions.systems import System, ito_system, moved
 from ..surfaces.steps import on_its_surface
 from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
 from .control import Control
+from .features import strain_of
 from .flow import Flow
 from .schemes import ODE_SCHEMES, flow_of
 from .switches import between_switches, switches_in
@@ -73,7 +74,8 @@ def mesher_of(model: Specification) -> Mesher | None:
     control = Control(size_symbol(name), switches, model.options["dtype"])
     # A curved gap is integrated like a rate, so that no substep is long enough to hold two of its roots.
     gaps = {ew.stop_gradient(own.gap): own.slope for own in switches if not own.is_affine}
-    attempt = _Attempt(system, between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches))
+    flow = between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches)
+    attempt = _Attempt(system, flow.stable())
     equations, context = _without_context(system, attempt.controlled(control))
     return Mesher(_specification(model, _by_number(equations, control), control), context)
 
@@ -116,11 +118,13 @@ class _Attempt:
             self.recurrences[own.before] = self.recurrences[own.before]._replace(next=leaving)
         is_stiff = is_held_back(step, flow.states, flow.length, self.scheme.longest_accurate)
         self.is_stiff = is_stiff and moved({0: is_stiff}, system.jumped)[0]
+        strain = strain_of(flow, step, TOLERANCE, Precision.of(system.model.options["dtype"]))
+        self.strain = strain and moved({0: strain}, system.jumped)[0]
 
     def controlled(self, control: Control) -> Equations:
         """Its results are the mesh, and a report on each row."""
         measured = [x for own in self.values.values() for x in own if x]
-        roots = [*measured, *filter(None, [self.is_stiff]), *(own.gap for own in control.switches)]
+        roots = [*measured, *filter(None, [self.is_stiff, self.strain]), *(own.gap for own in control.switches)]
         equations = Equations({str(k): x for k, x in enumerate(roots)}, self.recurrences)
         # What a state with a `.next` reads of the step's end.
         equations = equations.rebuild(lambda old, _: self.values[old.operands[0]].after if old.op is ADVANCE else None)
@@ -128,6 +132,9 @@ class _Attempt:
         probed, slopes = self._probed(equations)
         gauge = Gauge(TOLERANCE, _IS_ACCEPTED, Precision.of(self.system.model.options["dtype"]))
         ratio = gauge.ratio(self.values, slopes)
+        if self.strain:
+            # It grows with the length itself, and an error with this power of it.
+            ratio = maximum(ratio, ew.power(self.strain, self.scheme.order))
         accepted, is_last = (where(condition, 1, 0) for condition in control.verdict(ratio))
         outputs = {_output_for(x): x for x in (*control.values, mesh.IS_LAST)}
         # As a real number, it is written a block at a time.
@@ -196,8 +203,7 @@ def _without_context(system: System, equations: Equations) -> tuple[Equations, d
             raise _refusal(system, "the path reads a stack over time", node)
         role, level = (Role.SERIES, Level.STEP) if node.level.clock else (Role.DATA, Level.ROW)
         context[Role.CONTEXT.of(k)] = node
-        leaf = role, f"context {k}", node.shape, level
-        inputs[node] = INPUT.integer(*leaf, bounds_of(node)) if node.dtype.is_integer else INPUT(*leaf)
+        inputs[node] = input_for(node, role, f"context {k}", level)
     return equations.rebuild(lambda old, _: inputs.get(old)), context
 
 

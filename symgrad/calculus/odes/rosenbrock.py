@@ -36,17 +36,20 @@ class Coefficients(NamedTuple):
 
     def step(self, flow: Flow) -> Step:
         """In the unknowns uᵢ = Σ γᵢⱼ kⱼ, which need no product with J."""
-        unit = sympy.eye(len(self.alpha) + 1)
+        unit, stable = sympy.eye(len(self.alpha) + 1), flow.stable()
         alpha, beta = _lower(self.alpha), _lower(self.beta) + self.gamma * unit
         inverse = (beta - alpha).inv()
         changes, carried, weights = alpha * inverse, unit - self.gamma * inverse, beta * inverse
-        solver, unknowns = _Solver(flow, multiply(self.gamma, flow.length)), list[VectorField]()
-        drift = combined([1], [flow.at({}, 0, flow.along({mesh.NOW: UNIT}))], multiply(flow.length, flow.length))
+        solver, unknowns = _Solver(stable, multiply(self.gamma, flow.length)), list[VectorField]()
+        drift = combined([1], [flow.at({}, 0, stable.along({mesh.NOW: UNIT}))], multiply(flow.length, flow.length))
+        stages = []
         for i in range(unit.rows):
-            rates = flow.at(combined(changes[i, :], unknowns), sum(alpha[i, :]))
+            stages.append((combined(changes[i, :], unknowns), sum(alpha[i, :])))
+            rates = flow.at(*stages[-1])
             known = combined([self.gamma * sum((beta - alpha)[i, :]), *carried[i, :]], [drift, *unknowns])
             unknowns.append(solver.solved(summed([known, combined([1], [rates], solver.factor)])))
-        return Step(combined(weights[-1, :], unknowns), combined(weights[-1, :] - weights[-2, :], unknowns))
+        error = combined(weights[-1, :] - weights[-2, :], unknowns)
+        return Step(combined(weights[-1, :], unknowns), error, stages=tuple(stages))
 
 
 def _lower(rows: tuple[Row, ...]) -> sympy.Matrix:

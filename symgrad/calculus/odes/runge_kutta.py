@@ -31,4 +31,5 @@ class Tableau(NamedTuple):
             slopes.append(flow.at(changes[-1], sum(row)))
         gaps = [a - b for a, b in zip(self.weights, self.embedded, strict=False)]
         ends = tuple((changes[k], slopes[k]) for k, row in enumerate(self.stages, 1) if sum(row) == 1)
-        return Step(combined(self.weights, slopes, flow.length), combined(gaps, slopes, flow.length), ends)
+        stages = tuple(zip(changes[1:], map(sum, self.stages), strict=True))
+        return Step(combined(self.weights, slopes, flow.length), combined(gaps, slopes, flow.length), ends, stages)

@@ -1,4 +1,4 @@
-"""The places in time where an ODE's rates jump, kink or peak, as its equations show them.
+"""The places in time where an ODE's rates jump or kink, as its equations show them.
 
 An adaptive mesh ends a substep at each, and the stages keep a hair's breadth away from both ends, so that they all see
 one side. A switch that parameters or inputs move gets a substep of no length before it, which ends at the switch's own
@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ...ir import Node, Role, constant, constant_value, topological_order
+from ...ir import Node, Role, constant, topological_order
 from ...ir.facts import Smoothness
 from ...ir.graph import INPUT, STATE
 from ...ir.operations import Fold, arrays, functions, is_draw, mesh
@@ -61,32 +61,18 @@ def switches_in(flow: Flow) -> list[Switch]:
     for node in order:
         for found in (of_time, of_states):
             found |= set() if found.isdisjoint(node.operands) else {node}
-    switches, landmarks = [], {}
+    switches = []
     for node in order:
         if not isinstance(node.op, ew.Elementwise) or node not in of_time or node in of_states:
             continue
-        rounds = node.op in (functions.floor, functions.ceil)
-        is_sharp = node.op in ew.INEQUALITIES or node.op.smoothness is not Smoothness.SMOOTH
-        gap = node.operands[0] if rounds else ew.gap_of(node) if is_sharp else _centre(node)
-        if gap is None or not (slope := _slope(gap := arrays.broadcast(gap, node.shape))):
+        if node.op not in ew.INEQUALITIES and node.op.smoothness is Smoothness.SMOOTH:
             continue
-        switch = Switch(node, gap, arrays.broadcast(slope, gap.shape), rounds, not _slope(slope), False)
-        if is_sharp:
-            switches.append(switch._replace(moves=any(map(_can_move, topological_order([gap])))))
-        elif switch.is_affine or node.op in (ew.power, multiply):
-            landmarks[gap] = switch
-    return switches + list(landmarks.values())
-
-
-def _centre(node: Node) -> Node | None:
-    """What is 0 in the middle of a pulse or a smooth step, which may be too narrow for any stage to meet."""
-    x = node.operands[0]
-    if node.op is ew.power:
-        exponent = constant_value(node.operands[1])
-        return x if exponent is not None and exponent.is_even else None
-    if node.op is multiply:
-        return x if x is node.operands[1] else None
-    return x if node.op.facts and node.op.facts.sharpened and node.op is not ew.exp else None
+        rounds = node.op in (functions.floor, functions.ceil)
+        gap = node.operands[0] if rounds else ew.gap_of(node)
+        if gap and (slope := _slope(gap := arrays.broadcast(gap, node.shape))):
+            moves = any(map(_can_move, topological_order([gap])))
+            switches.append(Switch(node, gap, arrays.broadcast(slope, gap.shape), rounds, not _slope(slope), moves))
+    return switches
 
 
 def _can_move(node: Node) -> bool:

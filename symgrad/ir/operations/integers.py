@@ -16,10 +16,10 @@ import sympy
 from ...errors import ModelError
 from ..bounds import Bounds, is_at_most
 from ..equations import topological_order
-from ..graph import Node, Operation, Smoothness, constant, constant_value
+from ..graph import INPUT, Node, Operation, Smoothness, constant, constant_value
 from ..numbers import Numbers
 from ..shapes import ONE, ZERO, Shape
-from ..types import DType
+from ..types import DType, Level, Role
 from .arrays import Reduction, arange, broadcast, spread, unstretched
 from .elementwise import Elementwise, equal, isnan, logical_or, maximum, minimum, subtract, where, x, y
 from .softmax import max_of
@@ -44,6 +44,12 @@ def bounds_of(root: Node) -> Bounds:
     for node in topological_order([root], known=_Settled()):
         _bounds[node] = node.op.bounds(node, *(_bounds[x] for x in node.operands if x.dtype.is_integer))
     return _bounds[root]
+
+
+def input_for(node: Node, role: Role, name: str, level: Level) -> Node:
+    """An input that can hold the value of `node`, and keeps its bounds if that is an integer."""
+    leaf = role, name, node.shape, level
+    return INPUT.integer(*leaf, bounds_of(node)) if node.dtype.is_integer else INPUT(*leaf)
 
 
 class Stepped(Elementwise):

@@ -156,7 +156,8 @@ def more_room(plan: Plan, inputs: dict[str, np.ndarray], report: Report, width: 
 
 STUCK = (
     "{name} cannot be solved past {place}, where no substep is short enough: a state blows up there, or a rate is not "
-    "finite. Check the parameters and the starts, bound them with lower= and upper=, or end the times earlier"
+    'finite, or under "rosenbrock" its slope. Check the parameters and the starts, bound them with lower= and upper=, '
+    "or end the times earlier"
 )
 STIFF = (
     "{name} is stiff at {place}, and would take about {count} explicit substeps: declare it with "

@@ -1,0 +1,103 @@
+"""An adaptive scheme meets every narrow feature of its rates, in time or in a state, however it is written."""
+
+import numpy as np
+import pytest
+import sympy
+from modules import built
+from scipy import special
+
+import symgrad as sg
+from symgrad.calculus.odes import mesher
+
+PI = np.pi
+#: Functions of t with a centre c and a width w, and their integrals from 0 to 100.
+PULSES = {
+    "a bell": (lambda t, c, w: sg.exp(-(t - c) * (t - c + w) / w**2), lambda c, w: w * np.sqrt(PI) * np.exp(0.25)),
+    "two logistic steps": (
+        lambda t, c, w: 1 / (1 + sg.exp((c - t) / w)) - 1 / (1 + sg.exp((c - t) / w + 3)),
+        lambda c, w: 3 * w,
+    ),
+    "a daily peak": (
+        lambda t, c, w: sg.exp((sg.cos((t - c) * PI / 12.5) - 1) / w),
+        lambda c, w: 100 * special.ive(0, 1 / w),
+    ),
+    "a rational peak": (lambda t, c, w: 1 / (1 + ((t - c) / w) ** 2) ** 3, lambda c, w: 3 * PI * w / 8),
+    "a power of a wave": (
+        lambda t, c, w: (sg.sin((t - c) * PI / 100) ** 2) ** (1 / w),
+        lambda c, w: 100 * special.beta(1 / w + 0.5, 0.5) / PI,
+    ),
+    "a transit at the start": (lambda t, c, w: sg.exp(5 * sg.log(t / w) - t / w), lambda c, w: 120 * w),
+    "two decays": (lambda t, c, w: sg.exp(-t / w) - sg.exp(-2 * t / w), lambda c, w: w / 2),
+    "a brief winner": (
+        lambda t, c, w: sg.softmax(sg.stack([(c - t) / w, 0 * t, (t - c) / w]))[1],
+        lambda c, w: 2 * PI * w / np.sqrt(27),
+    ),
+    "a tent": (lambda t, c, w: sympy.Max(1 - abs(t - c) / w, 0), lambda c, w: w),
+    "a cap": (lambda t, c, w: sympy.Max(1 - ((t - c) / w) ** 2, 0), lambda c, w: 4 * w / 3),
+    "two ramps": (
+        lambda t, c, w: sg.clip((t - c) / w, 0, 1) - sg.clip((t - c) / w - 2, 0, 1),
+        lambda c, w: 2 * w,
+    ),
+}
+QUICK = {
+    ("a daily peak", "time", "dopri5"),
+    ("two ramps", "state", "dopri5"),
+    ("a rational peak", "state", "rosenbrock"),
+}
+
+
+def tank(kind, reads, scheme="dopri5"):
+    class Tank(sg.Model, scheme=scheme):
+        a, c, w, x, clock = sg.param(), sg.data(), sg.data(), sg.state(), sg.state()
+        clock.d = sg.dt
+        x.init, x.d = 1, a * PULSES[kind][0](sg.time if reads == "time" else clock, c, w) / w * sg.dt
+        loss = x.final
+
+    return Tank
+
+
+def shares_found(module, kind, count=40):
+    """Of the pulse's integral, for pulses of many widths in one step."""
+    rng = np.random.default_rng(0)
+    c, w = rng.uniform(20, 80, count), 10 ** rng.uniform(-5, -1, count)
+    found = module.gradient({"a": 2}, c=c, w=w, duration=100, steps=1, per_example=True).grad["a"]
+    return found * w / PULSES[kind][1](c, w)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reads", "scheme"),
+    [
+        case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow)
+        for kind in PULSES
+        for case in ((kind, reads, scheme) for reads in ("time", "state") for scheme in ("dopri5", "rosenbrock"))
+        if (kind, case[2]) != ("a transit at the start", "rosenbrock")
+    ],
+)
+def test_no_pulse_is_missed(kind, reads, scheme):
+    has_kinks_in_a_state = reads == "state" and kind in ("a tent", "a cap", "two ramps")
+    found = shares_found(built(tank(kind, reads, scheme)), kind)
+    np.testing.assert_allclose(found, 1, rtol=1e-4 if has_kinks_in_a_state else 1e-6)
+
+
+@pytest.mark.slow
+def test_a_jacobian_that_is_not_finite_is_refused():
+    with pytest.raises(ValueError, match='under "rosenbrock" its slope'):
+        shares_found(built(tank("a transit at the start", "state", "rosenbrock")), "a transit at the start")
+
+
+def test_the_error_estimate_alone_misses_them(monkeypatch):
+    monkeypatch.setattr(mesher, "strain_of", lambda *_: None)
+    assert np.median(shares_found(sg.compile(tank("a bell", "time"), backend="numpy"), "a bell", 5)) < 1e-3
+
+
+def test_a_pole_that_cancels_is_passed_and_a_branch_that_is_not_taken_costs_nothing():
+    class Gate(sg.Model):
+        a, v, x = sg.param(), sg.state(), sg.state()
+        v.init, v.d = -1, sg.dt
+        burst = sg.where(sg.time < 0, sg.sin(1e12 * sg.time), 0)
+        x.d = (a * v / (1 - sg.exp(-v)) - a * v / 2 + burst) * sg.dt
+        loss = x.final
+
+    # The integral of (v / 2) coth(v / 2) from -1 to 1.
+    exact = 2 * sum(special.bernoulli(20)[n] / special.factorial(n + 1) for n in range(0, 21, 2))
+    assert built(Gate, "numpy").gradient({"a": 2}, duration=2, steps=1).grad["a"] == pytest.approx(exact, rel=1e-7)
