@@ -79,8 +79,8 @@ class _Strains:
             truths = self._values(where(node.operands[0], 1, 0))
             for k, taken in (1, truths), (2, [subtract(1, x) for x in truths]):
                 strains[k] = (own := strains[k]) and multiply(largest(taken), own)
-        if own := list(self._own(node)):
-            strains.append(largest(where(ew.isnan(x), 0, minimum(x, _MOST_STRAIN)) for x in own))
+        if found := list(self._own(node)):
+            strains.append(largest(where(ew.isnan(x), 0, minimum(x, _MOST_STRAIN)) for x in found))
         elif form := _in_plainer_terms(node):
             return self.of(form)
         return _largest_of(strains)
@@ -161,7 +161,7 @@ class _Strains:
         """Kinks can cancel, as the corners of a tent do. So a substep crosses only those that coincide."""
         if not self.crossings or not (self.crossings[1:] or self.crossings[0].start.rank):
             return None
-        latest, earliest = [], []
+        latest, earliest = list[Node](), list[Node]()
         for track in self.crossings:
             for found, reach in (latest, absolute(track.start)), (earliest, ew.negative(absolute(track.start))):
                 share = divide(subtract(reach, track.noise), track.movement)
