@@ -11,8 +11,8 @@ from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.bounds import MOST_STEPS
 from ..ir.lengths import own_steps
 from ..ir.operations import product
-from ..ir.operations.arrays import Reduction, concat, scatter
-from ..ir.operations.elementwise import Elementwise
+from ..ir.operations.arrays import Reduction, concat, scatter, sum_of
+from ..ir.operations.elementwise import Elementwise, multiply
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
@@ -26,7 +26,9 @@ from .stretches import can_stretch
 #: In the wide layout, to start a loop along an axis. With lanes, to gather one number of a row's input.
 _LOOP, _GATHER = 80, 40
 #: With no time: to transpose that number instead, and in the wide layout to take a scalar abreast or to fold a vector.
-_FETCH, _ABREAST, _FOLD = 20, 10, 500
+_FETCH, _ABREAST, _FOLD = 20, 2, 500
+#: For each part of a product that reads a table in place.
+_ROW_OF_TABLE = 30
 #: In a row of a tile, as a rule.
 _IDLE_LANES = 10
 #: In the wide layout, what each row of a matrix adds to a routine: at one point, and where points become columns.
@@ -35,6 +37,8 @@ _ROW_OF_ROUTINE, _TRANSPOSE = 1500, 16
 _CALL_OF_TILES = 2000
 #: A scalar multiply-add.
 _SCALAR = 50
+#: What reading one number of a large matrix of data counts as, against the work of a factorisation.
+_READ = 100
 #: The entry points that run once for each column of a matrix, so that lanes can be directions.
 BY_DIRECTIONS = ("curvature", "pushforward")
 
@@ -77,9 +81,12 @@ def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
 
 
 def routine_work(entry_point: PreparedEntryPoint) -> sympy.Expr:
-    """That of the routines whose panels a team shares out."""
-    shared_out = cholesky, factors, factored_inverse, factored_solve
-    return sympy.Add(*(node.op.work(node) for node in entry_point.equations.order() if node.op in shared_out))  # type: ignore[attr-defined]
+    """That of the routines whose panels a team shares out, and of the matrices of data whose rows it does."""
+    shared_out, order = (cholesky, factors, factored_inverse, factored_solve), entry_point.equations.order()
+    products = (node for node in order if node.op is product and node.rank == 1 and node.level is Level.ROW)
+    data = {x for node in products for x in node.operands if x.op is INPUT and x.rank == 2 and x.level is Level.ROW}
+    reads = [_READ * sympy.Mul(*x.shape) for x in data if not any(node.level.clock for node in order)]
+    return sympy.Add(*reads, *(node.op.work(node) for node in order if node.op in shared_out))  # type: ignore[attr-defined]
 
 
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
@@ -153,9 +160,23 @@ def _in_lanes(node: Node) -> sympy.Expr:
     return _arithmetic(node) * (4 if node.op is product else 1)
 
 
+def _is_table(node: Node) -> bool:
+    return node.op is INPUT and node.leaf.role is Role.DATA and node.rank == 1
+
+
+def _is_product_with_table(node: Node) -> bool:
+    """With a shared vector or a row's own number, as the routines that read a table in place take them."""
+    others = [x for x in node.operands if not _is_table(x)]
+    return node.op is multiply and len(others) == 1 and (others[0].level is Level.CALL or not others[0].shape)
+
+
 def _in_wide_rows(node: Node) -> sympy.Expr:
     if not node.shape and (isinstance(node.op, Elementwise) or not node.operands):
         return _arithmetic(node) + _ABREAST
+    if _is_table(node) or _is_product_with_table(node):
+        return _arithmetic(node) + _ROW_OF_TABLE
+    if node.op is sum_of and _is_product_with_table(node.operands[0]):
+        return _ROW_OF_TABLE
     return _in_wide(node) + (_FOLD if isinstance(node.op, Reduction) else 0)
 
 

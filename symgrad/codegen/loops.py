@@ -27,6 +27,7 @@ class Kind(enum.Enum):
     SUMMAND = enum.auto()
     PACKED = enum.auto()
     CONTRACTION = enum.auto()
+    DATA_PRODUCT = enum.auto()
     STATE = enum.auto()
     NOISE = enum.auto()
     HORIZON = enum.auto()

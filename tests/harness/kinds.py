@@ -92,6 +92,16 @@ class Frailty(sg.Model):
     loss = sg.log1p(z**2 / spread) + sg.sin(z * effect[group]) + sg.sum(w * x**2)
 
 
+class Cohort(sg.Model):
+    """A whole table as the matrix of one example, times a vector from either side."""
+
+    N, D = sg.size(), sg.size()
+    w, v, X, died = sg.param(D), sg.param(N), sg.data(N, D), sg.data(N)
+
+    z = sg.output(X @ w)
+    loss = sg.mean(died * (sg.log(sg.cumsum(sg.exp(z / D))) - z)) + sg.mean(sg.tanh(v @ X / N))
+
+
 class Posterior(sg.Model):
     """Its samples share their example's matrix."""
 

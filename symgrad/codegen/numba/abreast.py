@@ -1,8 +1,4 @@
-"""Takes work out of the wide layout's loops over points, where many points at once do it better.
-
-Scalar statements go abreast, with a point in each lane. A sum over rows of data stays in registers. A product with data
-becomes a routine that reads the caller's array in place.
-"""
+"""Takes scalar work out of the wide layout's loops over points. It goes abreast, with a point in each lane."""
 
 from __future__ import annotations
 
@@ -11,26 +7,22 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-import sympy
-
 from ...ir.operations.elementwise import ELEMENTWISE
 from ...ir.types import Level
 from ..loops import (
     Apply,
     Assignment,
     Buffer,
-    Context,
     Expression,
     Kind,
     Number,
-    Position,
     Read,
-    Routine,
     Statement,
     Way,
+    reads_in,
 )
 from ..schedule import Stage
-from .own_lengths import varies
+from .data import with_data_in_place
 
 #: What is neither cheap to repeat, nor more than a few instructions.
 _SHORT = ("divide", "scale", "stop_gradient", "relu", "sign", "heaviside", "floor", "ceil")
@@ -38,8 +30,6 @@ _SHORT = ("divide", "scale", "stop_gradient", "relu", "sign", "heaviside", "floo
 _SEARCHES = ("poisson_quantile",)
 #: So many short statements, or one function, repay a loop of their own.
 _FEWEST_STATEMENTS = 4
-#: The most columns that a panel of tiles has, and the rows that packing may add to one.
-_PANEL, _SPARE_ROWS = sympy.Integer(64), 16
 
 
 def regrouped(stages: dict[Stage, list[Statement]], is_sampled: bool) -> dict[Stage, list[Statement]]:
@@ -47,7 +37,7 @@ def regrouped(stages: dict[Stage, list[Statement]], is_sampled: bool) -> dict[St
 
     def of_stage(stage: Stage, statements: list[Statement]) -> Iterator[Statement]:
         if stage.level is Level.ROW and not has_time:
-            statements = [_with_data(own, is_sampled) if isinstance(own, Assignment) else own for own in statements]
+            statements = with_data_in_place(statements, is_sampled)
         for run in _runs(statements):
             yield from _in_turns(run, stage)
 
@@ -58,56 +48,9 @@ def regrouped(stages: dict[Stage, list[Statement]], is_sampled: bool) -> dict[St
     }
 
 
-def _is_data(part: Expression, *variables: str) -> bool:
-    """Whether it reads a row's own array from the caller, with these variables as its index."""
-    if not (isinstance(part, Read) and part.index == tuple(map(Position.of, variables))):
-        return False
-    return part.buffer.kind is Kind.ARGUMENT and part.buffer.level is Level.ROW and not part.buffer.is_int64
-
-
-def _with_data(statement: Assignment, is_sampled: bool) -> Statement:
-    loops, value, target = statement.loops, statement.value, statement.target
-    if not loops or varies(*(loop.length for loop in loops)):
-        return statement
-    *outer, inner = (loop.variable for loop in loops)
-    if statement.adding:
-        arrays = [read for read in statement.reads if read.index and read.buffer.level is not Level.CALL]
-        is_total = target.buffer.kind is Kind.ACCUMULATOR and target.buffer.level is Level.CALL
-        is_of_data = bool(arrays) and all(_is_data(read, inner) for read in arrays) and not is_sampled
-        is_plain = loops[0].vector and not (outer or statement.folded) and target.index == (Position.of(inner),)
-        return dataclasses.replace(statement, way=Way.SUMMED) if is_total and is_of_data and is_plain else statement
-    if (statement.fold, statement.folded) != ("sum", 1) or not (isinstance(value, Apply) and value.op == "multiply"):
-        return statement
-    if target.index != tuple(map(Position.of, outer)) or target.buffer.is_int64 or any(target.buffer.options.values()):
-        return statement
-    for data, vector in itertools.permutations(value.operands):
-        if not (isinstance(data, Read) and isinstance(vector, Read)) or vector.index != (Position.of(inner),):
-            continue
-        own, lengths = vector.buffer, tuple(loop.length for loop in loops)
-        if own.shape != lengths[-1:] or own.is_int64 or target.buffer.shape != lengths[:-1]:
-            continue
-        arguments = Context.SPAN, target.buffer, data.buffer, own
-        options = {"terms": statement.terms}
-        is_shared = own.level is Level.CALL and own.kind in (Kind.ARGUMENT, Kind.BUFFER)
-        if not (outer or is_sampled) and is_shared and _is_data(data, inner) and data.buffer.shape == lengths:
-            return Routine("multiply_table", arguments, [target.buffer], statement.guard, options)
-        if len(outer) == 1 and is_sampled and own.level is Level.ROW and own.kind is Kind.BUFFER:
-            for transposed, order in ((False, 1), (True, -1)):
-                if _is_data(data, *(*outer, inner)[::order]) and data.buffer.shape == lengths[::order]:
-                    panel = Buffer(Kind.BUFFER, "panel", (lengths[1] + _SPARE_ROWS, _PANEL), Level.CALL)
-                    how = options | {"transposed": transposed}
-                    return Routine(
-                        "multiply_samples", (*arguments, panel), [target.buffer, panel], statement.guard, how
-                    )
-    return statement
-
-
 def _runs(statements: list[Statement]) -> Iterator[list[Statement]]:
-    """Those between the routines that take all the points. A product with data moves to the front if it can."""
-    tables: list[Statement] = [own for own in statements if isinstance(own, Routine) and own.name == "multiply_table"]
-    others = [own for own in statements if own not in tables]
-    yield tables
-    yield from (list(run) for _, run in itertools.groupby(others, lambda own: getattr(own, "batched", False)))
+    """Those between the routines that take all the points."""
+    return (list(run) for _, run in itertools.groupby(statements, lambda own: getattr(own, "batched", False)))
 
 
 def _has_function(part: Expression) -> bool:
@@ -139,7 +82,7 @@ def _is_scalar(statement: Statement, stage: Stage) -> bool:
     return target.kind is Kind.BUFFER and target.level is stage.level and not target.is_int64
 
 
-def _with_operands_fetched(statement: Statement, stage: Stage) -> Iterator[Statement]:
+def _with_operands_fetched(statement: Statement, stage: Stage, held: dict[object, Read]) -> Iterator[Statement]:
     """What a function would have to gather is computed point by point before it."""
     if not (isinstance(statement, Assignment) and _is_scalar(statement, stage)):
         yield statement
@@ -149,17 +92,52 @@ def _with_operands_fetched(statement: Statement, stage: Stage) -> Iterator[State
     if not (isinstance(value, Apply) and is_function) or value.op in _SEARCHES:
         yield statement
         return
-    operands = list(value.operands)
-    for k, operand in enumerate(operands):
-        if not _fills_lanes(operand, stage):
-            operands[k] = fetched = Read(Buffer(Kind.BUFFER, "", (), stage.level), ())
-            yield Assignment(fetched, operand, (), statement.guard)
+    before: list[Statement] = []
+    operands = [x if _fills_lanes(x, stage) else _hold(x, statement, stage, held, before) for x in value.operands]
+    yield from before
     yield dataclasses.replace(statement, value=dataclasses.replace(value, operands=tuple(operands)))
+
+
+def _hold(part: Expression, user: Assignment, stage: Stage, held: dict[object, Read], before: list[Statement]) -> Read:
+    """The read of a number that a statement of its own computes, which joins those `before` unless it is `held`."""
+    if (key := (part, user.guard)) not in held:
+        held[key] = Read(Buffer(Kind.BUFFER, "", (), stage.level), ())
+        before.append(Assignment(held[key], part, (), user.guard))
+    return held[key]
+
+
+def _is_lookup(part: Expression) -> bool:
+    is_shared = isinstance(part, Read) and part.buffer.level is Level.CALL and not part.buffer.is_int64
+    return is_shared and bool(reads_in(*part.index))  # type: ignore[union-attr]
+
+
+def _with_lookups_apart(statement: Statement, stage: Stage, held: dict[object, Read]) -> list[Statement]:
+    """Lookups, and additions to a table, get statements with no arithmetic, so that all of that can go abreast."""
+    if not isinstance(statement, Assignment) or statement.loops or statement.guard:
+        return [statement]
+    before: list[Statement] = []
+    known, is_scalar = dict(held), _is_scalar(statement, stage)
+
+    def fetched(part: Expression) -> Expression:
+        if isinstance(part, Apply):
+            return dataclasses.replace(part, operands=tuple(map(fetched, part.operands)))
+        return _hold(part, statement, stage, known, before) if _is_lookup(part) else part
+
+    is_spread = statement.adding and _is_lookup(statement.target)
+    if not ((is_scalar or is_spread) and isinstance(statement.value, Apply)):
+        return [statement]
+    if not _fills_lanes(value := fetched(statement.value), stage):
+        return [statement]
+    value = value if is_scalar else _hold(value, statement, stage, known, before)
+    held |= known
+    return [*before, dataclasses.replace(statement, value=value)]
 
 
 def _in_turns(run: list[Statement], stage: Stage) -> list[Statement]:
     """In loops that take their points one by one and abreast in turn, unless an array would have to outlive one."""
-    statements = [new for old in run for new in _with_operands_fetched(old, stage)]
+    held: dict[object, Read] = {}
+    statements = [new for old in run for new in _with_lookups_apart(old, stage, held)]
+    statements = [new for old in statements for new in _with_operands_fetched(old, stage, held)]
     scalars = {
         own: _has_function(own.value)
         for own in statements

@@ -46,6 +46,8 @@ class Entries:
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
         self.brought: dict[tuple[Node, Stage], Buffer] = {}
+        #: What fills each buffer that `_held` has made.
+        self.copies: dict[Buffer, Assignment] = {}
 
     def _guard(self, node: Node) -> tuple[str, ...]:
         return self.only_for.get(node, ())
@@ -92,8 +94,20 @@ class Entries:
             loops, index = loops_over(tuple(self.horizons.shape(node)[k] for k in order))
             entry = tuple(index[order.index(axis)] for axis in range(node.rank))
             value = self._value(node, entry, stage) if source is None else Read(source, entry)
-            self.stages[stage].append(Assignment(Read(copy, index), value, loops, self._guard(node)))
+            self.copies[copy] = Assignment(Read(copy, index), value, loops, self._guard(node))
+            self.stages[stage].append(self.copies[copy])
         return self.buffers[key]
+
+    def _guard_copies(self) -> None:
+        """A copy that only optional results read is made only for those, though its source is always needed."""
+        guards = defaultdict(list)
+        for statement in (statement for own in self.stages.values() for statement in own):
+            for read in statement.reads:
+                guards[read.buffer].append(statement.guard)
+        for copy, statement in self.copies.items():
+            keys = tuple(dict.fromkeys(key for guard in guards[copy] for key in guard))
+            if keys and all(guards[copy]) and set(keys) <= set(self.entry_point.optional):
+                statement.guard = keys
 
     def _brought_in(self, node: Node, stage: Stage) -> Buffer:
         """Noise is drawn, and a series fetched, for many points at once: at the start of the rows or of a block."""

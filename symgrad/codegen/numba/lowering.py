@@ -36,6 +36,7 @@ from ..preparation import PreparedEntryPoint, is_outer, is_sampled
 from ..schedule import SETUP, Program, Stage
 from ..storage import adds_rows, is_shared_product, is_shared_solve, is_view, lookups_in
 from .abreast import regrouped
+from .exponentials import share_exponentials
 from .nests import fitted
 from .own_lengths import varies
 from .phases import set_phases
@@ -78,12 +79,14 @@ class _Lowering(Products):
         for state in made:
             self._compute(self.recurrences[state].next, self._buffer(state), program.stage_of[state])
         self._set_horizons()
+        self._guard_copies()
         stages, stacks = dict(sorted(self.stages.items())), [node.shape for node in program.order if is_stack(node)]
-        stages = fitted(stages, stacks, self.wide) if stacks else stages
+        stages = fitted(stages, stacks, self.wide)
         if self.wide:
             stages = regrouped(stages, is_sampled(self.entry_point.streams) or "rule:weight" in self.entry_point.inputs)
         if self.entry_point.values:
             set_phases(stages, self.entry_point.values)
+        share_exponentials(stages)
         return stages
 
     def _stack(self, node: Node) -> None:

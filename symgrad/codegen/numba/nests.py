@@ -1,4 +1,4 @@
-"""Fits the loops of a graph with stacks to the machine: which are written out, and which reads are transposed first."""
+"""Fits loops to the machine: which reads are transposed first, and in a graph with stacks which are written out."""
 
 from __future__ import annotations
 
@@ -44,9 +44,9 @@ def fitted(stages: dict[Stage, list[Statement]], stacks: Sequence[Shape], wide: 
         if wide:
             *copies, statement = _without_gathers(statement, stage)
             yield from copies
-            if isinstance(statement, Routine):
-                yield statement
-                return
+        if isinstance(statement, Routine) or not stacks:
+            yield statement
+            return
         turns, loops = 1, []
         for loop in reversed(_reordered(statement) if wide else statement.loops):
             turns *= loop.length if loop.length.is_Integer and not (wide and loop.vector) else 1

@@ -152,7 +152,7 @@ class _Printer:
         for buffer in sorted((own for own in self.buffers if own not in hosts), key=lambda buffer: buffer.kind.value):
             lifetime = self.lifetimes.get(buffer) or _LIFETIMES[buffer.level]
             leading = {Kind.ARGUMENT: [repr(buffer.key), PER[buffer.level]], Kind.SUMMAND: [repr(buffer.key)]}
-            leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.STATE: []}
+            leading |= {Kind.PACKED: [], Kind.CONTRACTION: [], Kind.DATA_PRODUCT: [], Kind.STATE: []}
             shape = buffer.shape if buffer.kind is Kind.ARGUMENT else map(room_for, buffer.shape)
             arguments = [*leading.get(buffer.kind, [lifetime]), *self.names.shape(shape)]
             if lifetime != "local":
@@ -282,7 +282,7 @@ class _Printer:
             closing[depth] += self._assign(assignment, Phrase(f"{running}.value"), nest)
         lines = self.body or (["pass"] if nest.loops or nest.guard else [])
         if totals:
-            starts = [f"{running} = SumOfRows(kernel)" for running, _ in totals]
+            starts = [f"{running} = SumOfRows(kernel.real_type)" for running, _ in totals]
             ends = [line for _, own in totals for line in own]
             lines, span = [*starts, f"for {self.point} in {span}.again():", *indented(lines), *ends], ""
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):

@@ -241,8 +241,16 @@ def log1p(x: Value) -> Value:
 
 @routine
 def softplus(x: Value) -> Value:
-    q, n = exp_parts(at_least(-absolute(x), EXP_UNDERFLOW[x.bits]))
-    small = times_power_of_2(1 + q, n)
+    return softplus_given(x, exp(-absolute(x)))
+
+
+def sigmoid_given(x: Value, small: Value) -> Value:
+    """With `small` = exp(-|x|)."""
+    return where(x < 0, small, 1) / (1 + small)
+
+
+@routine
+def softplus_given(x: Value, small: Value) -> Value:
     is_halved = small > 0.5
     f = where(is_halved, multiply_add(small, 0.5, -0.5), small)
     return at_least(x, 0) + log_from_parts(f, f + 2, where(is_halved, -1, staged(0, x.element)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..matrices.data_products import BYTES_OF_TABLE, MOST_ROWS_OF_TABLE
 from ..matrices.tiles import TILE_ROWS
 from ..staging.memory import fewer, more
 from ..staging.values import INT64, Value, bit_width, staged, where
@@ -19,8 +20,6 @@ ROWS_WITH_OWN_SUMS = 4
 BLOCKS_UNDER_A_MASK, FEWEST_STEPS_UNDER_A_MASK = 6, 32
 #: The matrices of the points in a block should stay in a core's cache, and those of the rows in a step near it.
 BYTES_OF_BLOCK, BYTES_OF_STEP = 512 * 1024, 48 * 1024
-#: With no matrix to fetch, a group takes so much of the caller's data. Its float32 sums must stay short.
-BYTES_OF_TABLE, MOST_ROWS_OF_TABLE = 16 * 1024, 256
 
 
 def rows_and_points(kernel: Any) -> tuple[Value, Any]:

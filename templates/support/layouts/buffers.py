@@ -14,14 +14,14 @@ from typing import Any
 from llvmlite import ir
 
 from ..functions.elementary import maximum
-from ..staging.memory import Ramp, advanced, counted, fold_lanes, load, more, prefetch, store
+from ..staging.memory import Ramp, advanced, counted, fold_lanes, load, more, prefetch, register_lanes, store
 from ..staging.values import BOOL, FLOAT32, FLOAT64, INT64, Value, Variable, any_lane, repeat, staged, when, where
 from .points import POINT, ROW, SHARED, TAPE, Point, present_lanes
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
 
-VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
+VECTORS_AHEAD, EXAMPLES_AHEAD = 48, 256
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -129,8 +129,8 @@ class Running:
 class SumOfRows:
     """A sum over the rows of a group, in registers that take turns, so that no term waits for the one before."""
 
-    def __init__(self, kernel: Any) -> None:
-        self.parts = [Variable(staged(-0.0, kernel.real_type, kernel.lanes)) for _ in range(CHAINS_OF_A_SUM)]
+    def __init__(self, element: ir.Type, chains: int = 2) -> None:
+        self.parts = [Variable(staged(-0.0, element, register_lanes(element))) for _ in range(chains)]
 
     def add(self, number: Value) -> None:
         first, *others = (part.value for part in self.parts)
@@ -156,6 +156,10 @@ class Accumulator:
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
         if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
+        #: In the wide layout, whether some of its points go abreast. Those add to a vector of their own.
+        self.goes_abreast = False
+        if not (self.by_lane or shape) and lifetime == SHARED:
+            self.in_lanes = Variable(staged(self.neutral, FLOAT64, kernel.lanes))
 
     def clear(self) -> None:
         for buffer in dict.fromkeys([self.long, self.short]):
@@ -164,9 +168,9 @@ class Accumulator:
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
         if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
-            terms = staged(number, self.kernel.real_type, point.lanes)
-            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
-            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+            before, self.goes_abreast = self.in_lanes.value, True
+            after = self.combine(before, staged(number, self.kernel.real_type).to(FLOAT64))
+            self.in_lanes.value = after if point.mask is None else where(point.mask, after, before)
         elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
@@ -185,6 +189,8 @@ class Accumulator:
         if self.by_lane and point.lanes == 1:
             all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
             return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
+        if self.goes_abreast:
+            return self.combine(self.long[key], fold_lanes(self.in_lanes.value, self.combine)).to(self.kernel.real_type)
         return self.long[key].to(self.kernel.real_type)
 
 
@@ -227,6 +233,7 @@ class Argument:
     def _of_neighbours(self, point: Point) -> Value:
         """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
         is_own = self.axes[0] != 0
+        prefetch(self.pointer, (point.first_example + EXAMPLES_AHEAD) * self.axes[0])
         run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
         return where(is_own, run, load(self.pointer, 0))
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..interface.description import PER_ROW
 from ..matrices.contractions import Contraction
+from ..matrices.data_products import DataProduct
 from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
 from ..matrices.terms import Terms
 from ..matrices.tiles import TILE_ROWS
@@ -70,6 +71,9 @@ class WideKernel(Kernel):
 
     def contraction(self, *lengths: Any, **groups: Any) -> Contraction:
         return Contraction(self, *lengths, **groups)
+
+    def data_product(self, rows: Any, columns: Any, transposed: bool) -> DataProduct:
+        return DataProduct(self, rows, columns, transposed)
 
     def horizon(self, lifetime: str, integer: bool) -> Buffer:
         self.has_horizon = True

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from ..layouts.buffers import VECTORS_AHEAD
 from ..staging.memory import (
     Ramp,
     advanced,
@@ -175,9 +176,12 @@ def dot_products(
     *,
     is_long: bool,
     terms: Terms,
-    vectors_ahead: int = 0,
+    passes: int = 0,
 ) -> None:
-    """c = matrix a, for one vector, with no packing. A dense matrix may be fetched ahead, past the rows in hand."""
+    """c = matrix a, for one vector, with no packing.
+
+    A dense matrix of data is fetched ahead. With two `passes`, this first one fetches half of as many rows again.
+    """
     element = c.element.pointee
     lanes, depth = register_lanes(element), terms.numbers(inner)
 
@@ -185,8 +189,10 @@ def dot_products(
         sums = [Variable(staged(0, element, lanes)) for _ in starts]
         for k in vectors_over(stop - first, lanes):
             factor = load(a, k + first, k.mask)
-            for n in range(lanes) if vectors_ahead else ():
-                prefetch(matrix, starts[0] + (row + k.start + first + vectors_ahead + n) * lanes)
+            for n in range(lanes // passes if passes else 0):
+                done = starts[0] + (k.start + first) * lanes
+                ahead = done + (row + VECTORS_AHEAD) * lanes if passes == 1 else columns * row + (done >> 1)
+                prefetch(matrix, ahead + n * lanes)
             for start, so_far in zip(starts, sums, strict=True):
                 so_far.value = with_products(factor, terms.along(matrix, start, k.start + first, inner), so_far.value)
         return [sums_of_lanes([so_far.value for so_far in sums])]

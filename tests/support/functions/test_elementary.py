@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DTYPES = ("float32", "float64")
 INF, NAN = math.inf, math.nan
 STAGED = vars(elementary) | vars(trigonometric) | vars(powers) | vars(special)
+STAGED["sigmoid_given"] = lambda x: elementary.sigmoid_given(x, elementary.exp(-elementary.absolute(x)))
 
 
 def exact_trigamma(x: gmpy2.mpfr) -> gmpy2.mpfr:
@@ -73,6 +74,7 @@ EXACT: dict[str, Callable[..., gmpy2.mpfr]] = {name: getattr(gmpy2, name) for na
     "erfcx": exact_erfcx,
     "erfinv": exact_erfinv,
 }
+EXACT["sigmoid_given"] = EXACT["sigmoid"]
 # MPFR is slow on the special functions.
 SAMPLES = dict.fromkeys(EXACT, 1500) | dict.fromkeys(("erf", "erfc", "erfcx", "loggamma", "digamma", "trigamma"), 400)
 SAMPLES |= {"tetragamma": 200, "erfinv": 100}
@@ -125,7 +127,7 @@ def arguments(name: str, dtype: str) -> tuple[np.ndarray, ...]:
     parts += [around([-3, -2, -1, -0.5, -0.25, 0.5, 0.75, 1, 1.4616321449683623, 1.5, 2, 3], dtype)]
     if name in ("sin", "cos", "tan"):
         parts += [hard_angles(dtype), around(np.arange(1, 40) * np.pi / 4, dtype)]
-    elif name in ("exp", "expm1", "sinh", "cosh", "sigmoid", "softplus"):
+    elif name in ("exp", "expm1", "sinh", "cosh", "sigmoid", "sigmoid_given", "softplus"):
         parts += [random.uniform(lowest - 2, end, size) for end in (normal, highest + 2)]
         parts += [around([lowest, lowest - math.log(2), highest, highest + math.log(2)], dtype)]
     elif name in ("erfinv", "atanh", "acosh"):
@@ -188,6 +190,7 @@ EXACT_VALUES = {
     "power": {(0, 2): 0, (NAN, 0): 1, (800, 0): 1, (1, NAN): 1, (2, 3): 8, (-3, 2): 9, (3, 1): 3, (2, -1): 0.5},
 }
 RANGES = {"sigmoid": (0, 1), "erfc": (0, 2), "cosh": (1, INF), "softplus": (0, INF), "expm1": (-1, INF)}
+EXACT_VALUES["sigmoid_given"], RANGES["sigmoid_given"] = EXACT_VALUES["sigmoid"], RANGES["sigmoid"]
 RANGES |= dict.fromkeys(("tanh", "sin", "cos", "erf"), (-1, 1))
 
 

@@ -25,7 +25,7 @@ KINDS = kinds.KINDS | {
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
 KINDS |= {"Held": kinds.Held}
-KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior}
+KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior, "Cohort": kinds.Cohort}
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -86,6 +86,9 @@ TABLE = [
     ("Factored", "rows", TIMELESS_ENTRY_POINTS, up_to(9, *"KD") | {"batch": (1, 65)}),
     ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
     ("Frailty", "entries rows", [*TIMELESS_ENTRY_POINTS, "hvp"], {}),
+    ("Cohort", "entries", TIMELESS_ENTRY_POINTS, up_to(19, "batch")),
+    ("Cohort", "team", ["gradient alone", "pullback inputs alone"], {"batch": (1, 1), "N": (1, 600)}),
+    ("Regression", "entries", TIMELESS_ENTRY_POINTS, {}),
     ("Posterior", "entries", ["forward", "gradient", "gradient noise inputs mixed", "per_example"], up_to(19, "batch")),
     ("Relay", "entries team", ENTRY_POINTS, {}),
     ("Relay", "rows steps", ENTRY_POINTS, up_to(9, "H")),
@@ -219,6 +222,7 @@ QUICK = [
     ("host", "float32", "LSTM-team-gradient-alone"),
     ("host", "float32", "Timeless-entries-gradient-inputs-mixed"),
     ("host", "float64", "Frailty-entries-pullback-inputs-mixed"),
+    ("host", "float32", "Cohort-team-gradient-alone"),
     ("host", "float32", "Frailty-rows-gradient-inputs-mixed"),
     ("host", "float32", "Posterior-entries-gradient-noise-inputs-mixed"),
     ("host", "float32", "Jumping-rows-gradient-stderr"),
