@@ -171,7 +171,7 @@ def _estimated(
     if holds.second:
         scores = {draw: _score(draw, holds) for draw in holds.second}
         losses = dict.fromkeys(scores, second.results["loss"])
-        score = score_term(second, holds.second, weighing_steps, losses, scores=scores)
+        score = score_term(second, scores, weighing_steps, losses)
         theorems += ["estimator-weights"] if score.is_partial else []
         theorems += [POOLED_SCORES] if score.is_pooled else []
         inputs, own = renamed_baselines(score, "_of_bend")

@@ -96,7 +96,7 @@ def _with_score(equations: Equations, holds: Holds) -> tuple[Equations, dict[str
     """The loss of a row, with a term whose value means nothing and whose slope is that of the laws."""
     scores = {draw: _score(draw, draw in holds.gradual) for draw in holds.first}
     losses = dict.fromkeys(scores, equations.results["loss"])
-    score = score_term(equations, holds.first, weighing_steps, losses, scores=scores)
+    score = score_term(equations, scores, weighing_steps, losses)
     (inputs, baselines), own = renamed_baselines(score, "_of_slope"), set(equations.order())
     results = equations.results | {"loss": add(loss_of_a_row(equations), score.node)}
     scored = dataclasses.replace(equations, results=results, recurrences=equations.recurrences | score.recurrences)

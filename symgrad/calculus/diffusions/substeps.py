@@ -84,7 +84,8 @@ def in_continuous_time(model: Specification) -> Specification:
     if not has_mesh:
         return model.with_equations(equations)
     rewrite = _Rewrite(equations, is_divisible=DEFAULT_CLOCK not in model.stacked_clocks)
-    return dataclasses.replace(model, equations=rewrite.equations(), options=model.options | {"mesh": True})
+    options = model.options | {"mesh": True, "kept_draws": rewrite.kept_draws if rewrite.is_divisible else {}}
+    return dataclasses.replace(model, equations=rewrite.equations(), options=options)
 
 
 def _require_steady_states(model: Specification) -> None:
@@ -135,6 +136,8 @@ class _Rewrite:
         flows = (node for node in order if node.op in (ADVANCE, INTEGRAL))
         self.read_by_path = {x for node in flows for x in read_at_this_step(node)}
         self.holders: dict[Node, Recurrence] = {}
+        #: For each draw of a step, by name: whether this is the substep whose sample is not thrown away.
+        self.kept_draws: dict[str, Node] = {}
         self.new: dict[Node, _Readings] = {}
         for node in order:
             self.new[node] = self._readings(node)
@@ -202,6 +205,7 @@ class _Rewrite:
             held = self._held(node, backward=True)
             return _Readings(held, held, node)
         if is_drawn_each_step(node):
+            self.kept_draws[node.leaf.name] = _FIRST if node in self.read_by_path else _LAST
             if node not in self.read_by_path:
                 return _Readings(*[self._on(node, "closing")] * 3)
             held = self._held(drawn := self._on(node, "opening"))

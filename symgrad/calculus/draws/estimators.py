@@ -120,7 +120,8 @@ def estimate(
     theorems += [_theorem(x, estimator) for x, estimator in used.items() if x in scored or not is_discrete_draw(x)]
     # Price's theorem needs no other loss, but is refused where none would serve.
     losses = {x: softened_loss(model, x, own) for x, own in sampled.items() if own != "reparam" and x in choices.moving}
-    score = score_term(model.equations, scored, weighing, losses, others) if scored else None
+    scores = {draw: _where_kept(model, draw, law_of(draw).score()) for draw in scored}
+    score = score_term(model.equations, scores, weighing, losses, others) if scored else None
     theorems += ["estimator-weights"] if score and score.is_partial else []
     theorems += [POOLED_SCORES] if score and score.is_pooled else []
     values = model.equations.with_results(model.equations.results | (score.baselines if score else {}))
@@ -139,6 +140,12 @@ def estimate(
         list(dict.fromkeys(theorems)),
         choices.hazards,
     )
+
+
+def _where_kept(model: Specification, draw: Node, score: Node) -> Node:
+    """A sample that a substep throws away changes no loss, so its score would add only variance."""
+    is_kept = model.options.get("kept_draws", {}).get(draw.leaf.name)
+    return where(is_kept, score, 0) if is_kept else score
 
 
 def with_leap_counts(equations: Equations, hazards: Sequence[Hazard]) -> Equations:

@@ -17,7 +17,6 @@ from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, consta
 from ...ir.operations import final, is_draw, total
 from ...ir.operations.elementwise import add, divide, multiply, negative, stop_gradient, subtract
 from ...ir.operations.pools import is_pool
-from .laws import law_of
 from .pooled_scores import Advantages, of_others
 
 _MOST_TERMS = 256
@@ -148,20 +147,18 @@ def weighing_steps(equations: Equations, draw: Node, terms: Sequence[Term]) -> l
 
 def score_term(
     equations: Equations,
-    draws: Sequence[Node],
+    scores: Mapping[Node, Node],
     weighing: Weighing,
     losses: Mapping[Node, Node],
     others: Callable[[Node], Node] = of_others,
-    scores: Mapping[Node, Node] | None = None,
 ) -> ScoreTerm:
     """Terms of the loss that weigh all the scores alike make one part, with a baseline for each of its points.
 
-    `losses` has what weighs the score of each draw. That is the loss, unless the draw reaches a surrogate.
-    By default, the `scores` are those of the draws' laws.
+    `scores` is by draw, and `losses` has what weighs each. That is the loss, unless the draw reaches a surrogate.
     """
     terms: list[Term] = []
     weighed: list[tuple[Steps, ...]] = []
-    scores = scores or {x: law_of(x).score() for x in draws}
+    draws = list(scores)
     advantages, products = Advantages(equations, draws, others), []
     for loss in dict.fromkeys(losses[draw] for draw in draws):
         scope = equations.with_results({"loss": loss})

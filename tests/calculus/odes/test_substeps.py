@@ -137,6 +137,20 @@ def test_an_sde_takes_times_and_substeps_as_finer_steps(backend):
         module.gradient(params, kick=[1, 2], duration=3, substeps=3, noise={"dW": np.zeros((4, 2))})
 
 
+def test_substeps_add_no_variance_to_a_score():
+    class Counted(sg.Model, scheme="rk4"):
+        rate, seen, x = sg.param(), sg.series(), sg.state()
+        arrived = sg.poisson(rate, per_step=True)
+        x.jump, x.d = arrived, -x * sg.dt
+        counted = sg.poisson(rate, per_step=True)
+        loss = (x.next + counted - seen) ** 2
+
+    call = {"seen": [1, 2], "duration": 1, "samples": 4000, "seed": 0, "stderr": True}
+    few, many = (built(Counted, "numpy").gradient({"rate": 1}, substeps=n, **call) for n in (1, 12))
+    assert many.stderr["rate"] < 1.3 * few.stderr["rate"]
+    assert abs(many.grad["rate"] - few.grad["rate"]) < 5 * few.stderr["rate"]
+
+
 @pytest.mark.slow
 def test_a_draw_of_each_step_is_held_through_its_substeps():
     class Shaken(sg.Model, scheme="rk4"):
