@@ -14,7 +14,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import NamedTuple
 
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, constant
-from ...ir.operations import final, is_draw, total
+from ...ir.operations import final, is_draw, mesh, total
 from ...ir.operations.elementwise import add, divide, multiply, negative, stop_gradient, subtract
 from ...ir.operations.pools import is_pool
 from .pooled_scores import Advantages, of_others
@@ -172,19 +172,21 @@ def score_term(
         terms += parts
         columns = (weighing(scope, x, parts) if losses[x] is loss else [Steps.NONE] * len(parts) for x in draws)
         weighed += zip(*columns, strict=True)
-    groups: dict[tuple[Level, tuple[Steps, ...]], list[Node]] = defaultdict(list)
+    groups: dict[tuple[Level, tuple[Steps, ...], bool], list[Node]] = defaultdict(list)
     for term, steps in zip(terms, weighed, strict=True):
         if not set(steps) <= {Steps.NONE, Steps.ALL}:
-            groups[term.level, steps].append(term.node)
+            groups[term.level, steps, mesh.is_taken_once(term.node)].append(term.node)
         elif any(steps):
-            groups[Level.ROW, steps].append(term.of_a_row)
-    is_partial = any(set(steps) != {Steps.ALL} for _, steps in groups) or sum(map(len, groups.values())) < len(terms)
+            groups[Level.ROW, steps, False].append(term.of_a_row)
+    is_partial = any(set(steps) != {Steps.ALL} for _, steps, _ in groups) or sum(map(len, groups.values())) < len(terms)
     if not ((is_pooled := bool(products)) or is_partial):
         groups = {key: [Term(loss, loss.level).of_a_row] for key in groups}
     traces, baselines = _Traces(), advantages.baselines
-    for k, ((level, steps), nodes) in enumerate(groups.items()):
+    for k, ((level, steps, is_taken_once), nodes) in enumerate(groups.items()):
         part, mean = _sum(nodes), baseline("loss" if len(groups) == 1 else f"loss_{k + 1}", level)
         baselines[mean.leaf.key] = part
+        # A step's baseline is given to each of its substeps.
+        mean = multiply(mesh.IS_LAST, mean) if is_taken_once else mean
         weighted = traces.weighted_by(level, [(scores[x], x.level, own) for x, own in zip(draws, steps, strict=True)])
         products.append(total(multiply(stop_gradient(subtract(part, mean)), weighted), level, Level.ROW))
     return ScoreTerm(_sum(products), traces.recurrences | advantages.recurrences, baselines, is_partial, is_pooled)

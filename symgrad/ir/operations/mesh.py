@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..equations import Equations
+from ..equations import Equations, reachable
 from ..graph import INPUT, Node
 from ..types import Level, Role
+from .elementwise import divide, multiply, negative, not_equal, where
 from .increments import is_continuous
 from .timeline import STEP_COUNT, STEP_NUMBER
 
@@ -36,6 +37,17 @@ EARLIEST, LATEST, BEYOND = map(_of_substep, ("earliest", "latest", "beyond"))
 FROM_SWITCH, TO_SWITCH = _of_substep("from_switch"), _of_substep("to_switch")
 #: What those are where there is no switch.
 WITHOUT_SWITCHES = {EARLIEST: -(2.0**100), LATEST: 2.0**100, BEYOND: 0.0, FROM_SWITCH: 0.0, TO_SWITCH: 0.0}
+
+
+def is_taken_once(term: Node) -> bool:
+    """Whether it is 0 in all but the last substep of a step."""
+
+    def factors(node: Node) -> tuple[Node, ...]:
+        if node.op is where:
+            return (IS_LAST,) if node is where(not_equal(IS_LAST, 0), node.operands[1], 0) else ()
+        return node.operands if node.op in (multiply, negative) else node.operands[:1] if node.op is divide else ()
+
+    return IS_LAST in reachable([term], factors)
 
 
 def has_mesh(equations: Equations, options: Mapping[str, Any]) -> bool:
