@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop.arguments import module_for
+from ..interop.arguments import current_interface_of, module_for
 from ..templates.support.interface.spelling import as_typed, typed_names
 from ..templates.support.interface.starts import broadcast_setting
 from .constraints import Constraints
@@ -99,16 +99,12 @@ def estimate(
 
 
 def _require_exact_loss(module: Any, inputs: Mapping[str, Any]) -> None:
-    if not hasattr(module, "INTERFACE"):
-        raise TypeError(f"estimate takes a generated module, such as sg.compile(Model), and got {module!r}")
-    if not hasattr(module, "jacobian"):
-        raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with sg.estimate")
-    model = module.INTERFACE.model
+    model = current_interface_of(module, "sg.estimate").model
     if model.is_random:
         require_own_draws(model, inputs)
     elif model.has_dropout and inputs.get("training", True):
         raise TypeError(f"{model.name} has dropout, which makes its loss noisy: pass training=False, or use sg.fit")
-    if getattr(model, "products", "full") != "full":
+    if model.products != "full":
         raise TypeError(
             f"{model.name} rounds its products to bfloat16, so its loss is too rough to show a minimum by: compile it "
             'with products="full", or use sg.fit'

@@ -14,8 +14,6 @@ from .quadratic import Quadratic
 
 
 def require_own_draws(model: Any, inputs: Mapping[str, Any]) -> None:
-    if not hasattr(model, "sample_loss"):
-        raise TypeError(f"{model.name} is from an older symgrad: generate it again to use it with sg.estimate")
     if inputs.get("seed") is None:
         raise TypeError(
             f"{model.name} is sampled, so its minimum depends on the draws: pass seed= to fix those, or use sg.fit"

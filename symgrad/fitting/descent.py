@@ -63,11 +63,10 @@ def fit(
     After each epoch the loss is taken on the `validation` inputs, and `callback` is given the `Fit` so far. It ends
     training by returning True. After Ctrl-C, the `KeyboardInterrupt` holds the `Fit` so far as its `fit`.
     """
-    if not hasattr(module, "INTERFACE"):
-        raise TypeError(f"fit takes a generated module, such as sg.compile(Model), and got {module!r}")
+    current_interface_of(module, "sg.fit")
     for own in (inputs, validation, *(batches[:1] if isinstance(batches, list | tuple) else ())):
         module = module_for(module, own) if isinstance(own, dict) else module
-    interface = current_interface_of(module, "sg.fit", "loss_digest")
+    interface = module.INTERFACE
     model = interface.model
     if hasattr(module, "CONSTRAINTS"):
         raise TypeError(

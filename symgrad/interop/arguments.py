@@ -36,12 +36,13 @@ def interface_of(module: Any) -> Any:
     return module.INTERFACE
 
 
-def current_interface_of(module: Any, user: str, field: str = "other_spellings") -> Any:
-    """For what relies on how a module reads its arguments. An older one's description lacks the `field`."""
-    interface = interface_of(module)
-    if not hasattr(interface.model, field):
+def current_interface_of(module: Any, user: str) -> Any:
+    """For what relies on fields that a module from 0.1.0 lacks."""
+    if not hasattr(module, "INTERFACE"):
+        raise TypeError(f"{user} takes a generated module, such as sg.compile(Model), and got {module!r}")
+    if "products" not in module.Description._fields:
         raise TypeError(f"{module.__name__} is from an older symgrad: generate it again to use it with {user}")
-    return interface
+    return module.INTERFACE
 
 
 def module_for(module: Any, inputs: Mapping[str, Any]) -> Any:

@@ -1,6 +1,8 @@
 """`sg.fit` against the published update rules, written out in NumPy."""
 
+import collections
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -192,3 +194,13 @@ def test_a_loss_that_is_not_finite_stops_training():
 def test_a_bad_option_is_named(option):
     with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         regression(**option)
+
+
+@pytest.mark.parametrize("function", [sg.fit, sg.estimate])
+def test_a_class_or_an_outdated_module_is_refused(function):
+    with pytest.raises(TypeError, match=f"sg.{function.__name__} takes a generated module"):
+        function(Regression, {})
+    outdated = types.ModuleType("outdated")
+    outdated.INTERFACE, outdated.Description = object(), collections.namedtuple("Description", "name fields")
+    with pytest.raises(TypeError, match="outdated is from an older symgrad: generate it again"):
+        function(outdated, {})
