@@ -63,11 +63,15 @@ def own_pool(module):
     return pool
 
 
-def start(*arguments, cwd=None, **variables):
-    """Starts Python, with bytecode and Numba's cache where they are by default."""
+def usual_environment():
+    """With bytecode and Numba's cache where they are by default."""
     hidden = ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS")
-    environment = {name: value for name, value in os.environ.items() if name not in hidden}
-    environment |= {name: str(value) for name, value in variables.items()}
+    return {name: value for name, value in os.environ.items() if name not in hidden}
+
+
+def start(*arguments, cwd=None, **variables):
+    """Starts Python."""
+    environment = usual_environment() | {name: str(value) for name, value in variables.items()}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=environment, **pipes)
 

@@ -3,7 +3,8 @@
 import math
 
 import sympy
-from random_models import BINARY, DrawingWriter, IntegrableWriter, Writer
+from random_draws import DrawingWriter, IntegrableWriter
+from random_models import BINARY, Writer
 
 from symgrad.ir.lengths import as_length
 

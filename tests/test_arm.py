@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import sympy as sp
 from harness import elsewhere
-from harness.sweeps import TOLERANCES, sweep
-from harness.trials import differences
+from harness.forks import sweep
+from harness.trials import TOLERANCES, differences
 from modules import built
 from support.layouts.test_guard_pages import CASES, path_of
 

@@ -9,9 +9,11 @@ import sys
 
 import numpy as np
 import pytest
-from harness.trials import Trial, arguments_of, differences, outcome, sweep_on
+from harness.forks import sweep_on
+from harness.trials import Trial, arguments_of, differences, outcome
 from modules import built
-from random_models import DrawingWriter, IntegrableWriter, Writer, model_of, random_body
+from random_draws import DrawingWriter, IntegrableWriter
+from random_models import Writer, model_of, random_body
 from random_tensors import TENSOR_WRITERS
 from staged_kernels import can_run
 

@@ -8,7 +8,8 @@ import numpy as np
 import plain_numpy
 import pytest
 from modules import imported
-from random_models import IntegerWriter, model_of, random_body
+from random_indices import IntegerWriter
+from random_models import model_of, random_body
 from random_passes import Passes
 from random_tensors import TensorWriter
 

@@ -1,6 +1,5 @@
 """Calls functions in another Python, which stays between calls, and the uses of symgrad that are compared there."""
 
-import os
 import pickle
 import platform
 import subprocess
@@ -8,7 +7,7 @@ import sys
 import traceback
 
 import numpy as np
-from modules import ROOT, imported
+from modules import ROOT, imported, usual_environment
 
 import symgrad as sg
 
@@ -22,9 +21,8 @@ class Elsewhere:
     def __call__(self, function, *arguments):
         if not self.process:
             command = [self.python, "-c", "from harness.elsewhere import serve; serve()"]
-            environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self.process = subprocess.Popen(command, cwd=ROOT / "tests", env=environment, **pipes)
+            self.process = subprocess.Popen(command, cwd=ROOT / "tests", env=usual_environment(), **pipes)
         self.process.stdin.write(pickle.dumps((function, arguments)))
         self.process.stdin.flush()
         try:

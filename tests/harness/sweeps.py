@@ -11,14 +11,13 @@ import weakref
 
 import numpy as np
 from harness.guards import guarded
-from harness.trials import Trial, differences, expected, outcome
+from harness.trials import TOLERANCES, Trial, differences, expected, outcome
 from modules import held_to, imported, own_pool
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
 EDGES = sorted({*range(1, 19), *(edge + k for edge in (24, 32, 48, 64, 96, 128) for k in (-1, 0, 1))})
 LONG = (191, 192, 193, 255, 256, 257, 385, 513, 600)
 LAYOUTS = ("entries", "rows", "steps", "stretches", "directions", "team")
-TOLERANCES = {"bfloat16": 0.05, "float64": 1e-10, "float32": 1e-3}
 
 
 class Workspaces:

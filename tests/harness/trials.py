@@ -5,9 +5,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from modules import ROOT, finish, start
 from staged_kernels import ELEMENTS, Kernel
 from symgrad.templates.support.functions.philox import standard_normals, standard_uniforms
+
+TOLERANCES = {"bfloat16": 0.05, "float64": 1e-10, "float32": 1e-3}
 
 
 class Trial(NamedTuple):
@@ -182,13 +183,3 @@ def differences(got, want, tolerance):
         error = np.max(np.abs(gaps), initial=0) / np.max(np.abs(want[key]), initial=1, where=np.isfinite(want[key]))
         lines += [] if error <= tolerance else [f"{key} is off by {error:.2g}"]
     return lines
-
-
-def sweep_on(processor, *arguments):
-    """Runs `sweeps.sweep` in a process that a guard may kill. It prints the kernels that it reached."""
-    program = (
-        "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        f"from harness.sweeps import sweep; print(*sweep{arguments}, sep='\\n')"
-    )
-    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
-    return finish(start("-c", program, cwd=ROOT / "tests", OPENBLAS_NUM_THREADS=1, **held), seconds=900)

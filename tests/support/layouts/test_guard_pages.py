@@ -11,7 +11,7 @@ import pytest
 from harness import kinds
 from harness.attending import Causal, Decoder, Folded, Jittered
 from harness.clocked import NoisyClocks, Relay, TwoLayers
-from harness.trials import sweep_on
+from harness.forks import sweep_on
 from modules import built
 from staged_kernels import PROCESSORS, can_run
 
