@@ -277,7 +277,7 @@ def random_body(seed, fixed=False, length=10, writer=Writer):
     return writer(seed, fixed).body(length)
 
 
-def model_of(body, estimator="auto"):
-    namespace = {"sg": sg, "ESTIMATOR": estimator, "__name__": __name__}
-    exec("\n    ".join(["class Random(sg.Model):", *body]), namespace)
+def model_of(body, estimator="auto", **keywords):
+    namespace = {"sg": sg, "KEYWORDS": keywords, "ESTIMATOR": estimator, "__name__": __name__}
+    exec("\n    ".join(["class Random(sg.Model, **KEYWORDS):", *body]), namespace)
     return namespace["Random"]

@@ -216,6 +216,57 @@ class Held(sg.Model):
     loss = x.final[0]
 
 
+class Windowed(sg.Model):
+    """Convolutions with a stride and padding, a contraction of three arrays, and a queue of lags."""
+
+    C, F, L = sg.size(), sg.size(), sg.size()
+    kernel, mix, x = sg.param(F, C, 3, 2), sg.param(F, F), sg.series(C, 3, L)
+
+    maps = sg.tanh(sg.conv(x, kernel, stride=(1, 2), padding=1) / C)
+    y = sg.output(sg.einsum("fij,fg,gik->jk", maps, mix, sg.lag(maps, 6) + sg.lag(maps)) / F)
+    loss = sg.mean(sg.sin(y)) + sg.mean(sg.kron(mix[:, :1], x[0]) ** 2)
+
+
+class Stationary(sg.Model):
+    """A Lyapunov equation for the call and one for each example, an inverse, and a Jacobian within the model."""
+
+    N = sg.size()
+    R, x = sg.param(N, N), sg.data(N)
+
+    A, Q = sg.sin(3 * R) / (2 * N), sg.outer(x, x) / N + sg.eye(N)
+    P = sg.output(sg.lyapunov(A, Q) + sg.lyapunov(A * sg.cos(x), sg.eye(N)))
+    u = x / 2
+    loss = sg.trace(sg.inv(P) @ sg.jacobian(sg.tanh(R @ u), u)) / N + sg.mean(sg.inv(sg.eye(N) + A))
+
+
+class Special(sg.Model):
+    """The functions that no other model has, and their stable forms. Idle lanes must not spoil them."""
+
+    N = sg.size()
+    w, x = sg.param(N), sg.data(N)
+
+    z = 2 * sg.sin(w + x)
+    u, v = 0.45 * z, 0.5 + z**2
+    circular = sg.tan(u) + sg.asin(u) * sg.acos(u) + sg.atan(z) + sg.atan2(z, v)
+    hyperbolic = sg.sinh(z) * sg.cosh(u) + sg.asinh(z) + sg.acosh(1 + v) + sg.atanh(u) + sg.expm1(u)
+    gamma = sg.loggamma(v) + sg.digamma(v) + sg.logbeta(v, 1 + u**2) + sg.erf(z) * sg.erfc(u) + sg.erfinv(u)
+    tails = sg.log(sg.erfc(z)) + sg.log(sg.cosh(z)) + sg.log(1 - sg.exp(-v)) + sg.log(sg.softplus(z))
+    steps = sg.surrogate(sg.floor(x), like=z) + sg.ceil(x) * sg.logaddexp(z, v) + sg.logsumexp(z)
+    y = sg.output(circular + hyperbolic + gamma + tails + steps)
+    loss = sg.mean(y)
+
+
+class Dropped(sg.Model):
+    H = sg.size()
+    W, x, h = sg.param(H, H), sg.series(H), sg.state(H)
+
+    h.next = sg.tanh(sg.dropout(x, 0.3) + W @ (sg.dropout(sg.ones(H), 0.25) * h))
+    y = sg.output(sg.dropout(sg.outer(h.next, x[:1]), 0.5))
+    loss = sg.mean(y**2)
+
+
 PLAIN = (Layers, Filter, LSTM, Garch, Matrices, Factored, Tensors, Timeless, Indexed)
 DRAWN = (Noisy, Jumping, Correlated, Integrated, IntegratedScalar, Reverting, Langevin, NoisyTensors, NoisyIndexed)
 KINDS = {model.__name__: model for model in PLAIN + DRAWN}
+#: Only the slow tests take these.
+RARER = {model.__name__: model for model in (Windowed, Stationary, Special, Dropped)}

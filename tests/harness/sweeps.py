@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 from harness.guards import guarded
-from harness.trials import TOLERANCES, Trial, differences, expected, outcome
+from harness.trials import TOLERANCES, Trial, differences, expected, outcome, tolerance_of
 from modules import held_to, imported, own_pool
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
@@ -65,6 +65,8 @@ class Guarded:
         lowered = ["WORK_FOR_A_THREAD", *["MOST_WORKSPACE_BYTES"] * ("checkpointed" in words)]
         assert set(lowered) <= set(vars(module))
         vars(module).update(dict.fromkeys(lowered, 1))
+        if "windows" in words:
+            module.MOST_TERMS = 40
         if "jacobian" in words:
             module.COST_OF_A_REVERSED_ROW, module.MOST_RUNS = 1e30, 0
         module.is_worth_a_look = module.is_cheaper_whole = lambda *plans: "whole" in words
@@ -114,6 +116,6 @@ def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
         print(model.name, model.dtype, trial, file=sys.stderr, flush=True)
         want = expected(plain, reference, trial)
         for side in sides:
-            wrong = differences(side.outcome(trial), want, TOLERANCES.get(model.products, TOLERANCES[model.dtype]))
+            wrong = differences(side.outcome(trial), want, tolerance_of(model, trial))
             assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
     return sides[0].kernels

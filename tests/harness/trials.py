@@ -21,6 +21,8 @@ class Trial(NamedTuple):
     noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
     unlabelled: without what only the loss reads.    entries, rows, steps, directions, team: in that layout.
     whole: a regression's matrices are taken in one run.
+    uneven: with `times=`, some of which repeat.     substeps: several in each step.
+    sobol, antithetic: with that sampler.            windows: a log-sum-exp takes a few samples at a time.
     mixed: chance picks what has a batch axis, which states and cotangents are given, and what the gradient is for.
     """
 
@@ -40,6 +42,23 @@ def draws_of(model):
 
 def steps_of(model, trial):
     return {clock: trial.sizes["steps" if clock == "time" else clock] for clock in model.clocks}
+
+
+def on_mesh(model, trial, keywords, generator):
+    """The keywords with the options of time. Times are shared if anything is, and are poison past the lengths."""
+    steps, options = trial.sizes["steps"], {}
+    if model.is_adaptive:
+        options["tolerance"] = 1e-6
+    elif trial.has("substeps"):
+        options["substeps"] = 2 + trial.seed % 2
+    if trial.has("uneven"):
+        rows = () if trial.has("shared") and "state" not in keywords else (trial.sizes["batch"],)
+        gaps = generator.integers(4, size=(*rows, steps + 1)) / max(128, 2 ** steps.bit_length())
+        gaps[..., 0] = keywords.get("state", {}).get("time", 0)
+        options |= {"times": (times := gaps.cumsum(-1)), "duration": None}
+        if rows and "lengths" in keywords:
+            times[np.arange(steps + 1) > keywords["lengths"][:, None]] = np.nan
+    return keywords | options
 
 
 def arguments_of(model, trial):
@@ -86,8 +105,14 @@ def arguments_of(model, trial):
             for name in set(model.named("series")) & set(batched):
                 is_index, clock = model.fields[name].index, model.fields[name].clock
                 keywords[name][np.arange(steps_on[clock]) >= lengths[clock][:, None]] = 2**40 if is_index else np.nan
+    if model.has_mesh:
+        keywords = on_mesh(model, trial, keywords, generator)
+    if model.has_dropout:
+        keywords |= {"training": True, "seed": trial.seed}
     if model.is_random:
         keywords |= {"samples": sizes["samples"], "seed": trial.seed}
+        for sampler in filter(trial.has, ("sobol", "antithetic")):
+            keywords["sampler"] = sampler
         if trial.has("noise"):
             keywords["noise"] = {
                 key.partition(":")[2]: random(key, *[batch] * len(some([key])), sizes["samples"])
@@ -118,9 +143,13 @@ def seeded_noise(module, trial):
         steps = (plan.steps_on[field.clock],) if field.per == "step" else ()
         height, width = math.prod(shape[:-1]), (1, *shape)[-1]
         row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
+        is_twin = row % plan.samples % 2 * trial.has("antithetic")
+        row, streams = row - is_twin, sorted(model.named("noise"))
         counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
-        normals = generator_of(model.dtype, field.uniform)(row, counter, sorted(model.named("noise")).index(key), seed)
-        noise[key.partition(":")[2]] = normals[which % each, np.arange(len(row))].reshape(*rows, *steps, *shape)
+        normals = generator_of(model.dtype, field.uniform)(row, counter, streams.index(key), seed)
+        normals = normals[which % each, np.arange(len(row))]
+        normals = np.where(is_twin, field.uniform - normals, normals)
+        noise[key.partition(":")[2]] = normals.reshape(*rows, *steps, *shape)
     return noise
 
 
@@ -129,7 +158,7 @@ def outcome(module, trial, **changes):
     params, keywords = arguments_of(module.DESCRIPTION, trial)
     keywords |= changes
     if trial.has("hessian"):
-        return {"hessian": module.hessian(params, **keywords)}
+        return {"hessian": np.array(module.hessian(params, **keywords))}
     if trial.has("hvp"):
         return module.hvp(params, {name: np.cos(x) for name, x in params.items()}, **keywords)
     if trial.has("jacobian"):
@@ -161,16 +190,26 @@ def outcome(module, trial, **changes):
 def expected(module, reference, trial):
     """What `reference`, the NumPy back end, gives for the same draws.
 
-    An estimator's own draws cannot be given. Then the gradient is that of `module` itself, on one thread.
+    An estimator's own draws cannot be given. Then the gradient is that of `module` itself, on one thread. With
+    dropout everything is, since each back end has its own masks. They do have the same points of Sobol's.
     """
     model = module.DESCRIPTION
+    if model.has_dropout:
+        return outcome(module, trial, threads=1)
     if not model.is_random:
         return outcome(reference, trial)
-    want = outcome(reference, trial, **({} if trial.has("noise") else {"noise": seeded_noise(module, trial)}))
-    if "pilot" in model.entry_points or len(draws_of(model)) < len(model.named("noise")):
+    is_shared = trial.has("noise") or trial.has("sobol")
+    want = outcome(reference, trial, **({} if is_shared else {"noise": seeded_noise(module, trial)}))
+    has_pilot = "pilot" in model.entry_points and not trial.has("sobol")
+    if has_pilot or len(draws_of(model)) < len(model.named("noise")):
         own = outcome(module, trial, threads=1)
         want |= {key: own[key] for key in own if key.startswith(("grad", "stderr")) and key != "stderr[loss]"}
     return want
+
+
+def tolerance_of(model, trial):
+    """The back ends turn Sobol's points into normals in different ways, which agree to 2e-8."""
+    return max(TOLERANCES.get(model.products, TOLERANCES[model.dtype]), 1e-6 * trial.has("sobol"))
 
 
 def differences(got, want, tolerance):

@@ -3,12 +3,13 @@
 `pytest -m slow` runs every case at every edge, in both dtypes and for each processor. Otherwise a part of that runs.
 """
 
+import functools
 import signal
 import sys
 from pathlib import Path
 
 import pytest
-from harness import kinds
+from harness import flowing, kinds
 from harness.attending import Causal, Decoder, Folded, Jittered
 from harness.clocked import NoisyClocks, Relay, TwoLayers
 from harness.forks import sweep_on
@@ -24,8 +25,8 @@ KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
-KINDS |= {"Held": kinds.Held}
 KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior, "Cohort": kinds.Cohort}
+KINDS |= {"Held": kinds.Held} | kinds.RARER | flowing.KINDS
 ENTRY_POINTS = [
     "forward",
     "forward unlabelled ragged state",
@@ -49,6 +50,22 @@ SAMPLED_ENTRY_POINTS = [
     "per_example",
 ]
 STEPPED_ENTRY_POINTS = ["gradient ragged inputs", "pullback noise inputs", "gradient inputs checkpointed"]
+MESHED_ENTRY_POINTS = [
+    "forward uneven ragged state",
+    "gradient",
+    "gradient uneven shared",
+    "gradient uneven inputs ragged",
+    "per_example uneven inputs",
+    "pullback uneven inputs mixed",
+    "gradient uneven inputs checkpointed",
+]
+SUBSTEPPED_ENTRY_POINTS = [f"{entry_point} substeps" for entry_point in MESHED_ENTRY_POINTS]
+SAMPLER_ENTRY_POINTS = [
+    f"{entry_point} {sampler}"
+    for entry_point in ("forward", "gradient ragged inputs", "gradient inputs checkpointed")
+    for sampler in ("sobol", "antithetic")
+] + ["gradient stderr sobol"]
+POOLED_ENTRY_POINTS = ["forward", "gradient windows", "gradient noise inputs ragged windows", "per_example"]
 INTEGRATED_ENTRY_POINTS = ["forward", "gradient inputs", "per_example"]
 
 
@@ -60,6 +77,9 @@ def up_to(most, *names):
 TINY = up_to(3, *"DK") | {"H": (1, 9), "batch": (1, 33)}
 #: Stretches take few rows, and none that add to one result.
 FEW, UNSHARED = up_to(5, "batch"), [own for own in ENTRY_POINTS if "shared" not in own]
+#: Each step on a mesh is many, and NumPy takes them one by one.
+BRIEF = up_to(17, "N", "steps") | up_to(33, "batch", "samples")
+BRIEFEST = up_to(3, "N") | up_to(9, "steps") | up_to(17, "batch")
 #: A model, its layouts, its entry points, and the range of each size that has one.
 TABLE = [
     ("Layers", "entries team", ENTRY_POINTS, {}),
@@ -134,6 +154,32 @@ TABLE = [
     ("Correlated", "entries rows", ["gradient", "gradient noise inputs"], up_to(33, "K")),
     ("Integrated", "entries rows", INTEGRATED_ENTRY_POINTS, {"D": (1, 17), "batch": (1, 3)}),
     ("IntegratedScalar", "rows", INTEGRATED_ENTRY_POINTS, {"batch": (1, 9)}),
+    ("Windowed", "entries", ENTRY_POINTS[1::2], up_to(17, *"CF", "steps", "batch") | up_to(33, "L")),
+    ("Windowed", "rows steps", ["gradient inputs ragged"], up_to(3, *"CF") | up_to(5, "L") | up_to(33, "steps")),
+    ("Stationary", "entries", TIMELESS_ENTRY_POINTS, up_to(65, "N") | up_to(19, "batch")),
+    ("Stationary", "rows", TIMELESS_ENTRY_POINTS, up_to(9, "N") | up_to(65, "batch")),
+    ("Stationary", "entries rows", ["hvp"], up_to(9, "N", "batch")),
+    ("Special", "entries rows", ["gradient inputs mixed", "hvp"], {}),
+    ("Dropped", "entries rows steps", ENTRY_POINTS[1::3], up_to(33, "H")),
+    ("Dopri5", "entries rows", MESHED_ENTRY_POINTS, BRIEF),
+    ("Dopri5", "steps", MESHED_ENTRY_POINTS[:4], BRIEFEST),
+    ("Dopri5", "entries rows", ["hvp uneven ragged", "jacobian uneven"], BRIEFEST),
+    ("Rosenbrock", "entries rows", MESHED_ENTRY_POINTS[::3], BRIEF | up_to(9, "N")),
+    ("Rk4", "entries rows steps", SUBSTEPPED_ENTRY_POINTS, BRIEF),
+    ("Rk4", "entries rows directions", ["hessian uneven ragged substeps"], BRIEFEST),
+    ("Euler", "entries rows", ["gradient uneven inputs ragged", "gradient substeps"], BRIEF),
+    ("Scattered", "rows", ["forward uneven", "gradient", "gradient uneven noise inputs ragged"], BRIEF),
+    ("Turning", "rows steps", ["forward uneven ragged", "gradient uneven inputs"], BRIEF),
+    ("Circling", "rows", ["gradient uneven inputs ragged", "gradient substeps sobol"], BRIEF),
+    ("Kicked", "entries rows", [*MESHED_ENTRY_POINTS, "gradient uneven ragged substeps sobol"], BRIEF),
+    ("Noisy", "entries rows", SAMPLER_ENTRY_POINTS, up_to(33, "N") | up_to(129, "steps")),
+    ("Reverting", "rows steps", SAMPLER_ENTRY_POINTS, {}),
+    ("Choosing", "entries rows", ["forward antithetic", "gradient sobol"], up_to(17, "K", "batch")),
+    ("Pooled", "entries rows", [*POOLED_ENTRY_POINTS, "gradient stderr sobol", "hvp"], BRIEF | {"samples": (2, 129)}),
+    ("Voting", "entries rows", ["gradient windows", "gradient noise inputs"], up_to(33, "K", "batch")),
+    ("Reverting", "rows", ["hessian", "hessian stderr", "hvp ragged noise", "hvp checkpointed antithetic"], {}),
+    ("Noisy", "entries rows", ["hvp", "hvp ragged noise"], up_to(33, "N")),
+    ("Kinked", "rows", ["hessian sobol", "hvp ragged sobol"], up_to(129, "steps", "batch")),
 ]
 CASES = {
     "-".join([model, layout, *entry_point.split()]): (model, f"{layout} {entry_point}", ranges)
@@ -146,14 +192,19 @@ REACHED = {
     **{layout: f"across='{layout}'" for layout in ("entries", "rows", "steps", "stretches", "directions")},
     **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
     **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
+    **{sampler: f"sampler='{sampler}'" for sampler in ("sobol", "antithetic")},
     **{"jacobian": "pushforward", "hvp": "curvature", "tangents": "pullback_tangent"},
 }
+
+
+complete_once = functools.cache(complete_module)
 
 
 def path_of(model, backend, dtype, words):
     """The entry points that `sg.compile` leaves for later are in another file."""
     is_rare = "tangents" in words or "whole" in words or ("jacobian" in words and model != "Filter")
-    module = complete_module(KINDS[model], backend, dtype, None) if is_rare else built(KINDS[model], backend, dtype)
+    is_rare |= model in ("Noisy", "Reverting", "Pooled", "Kinked") and words.split()[1] in ("hessian", "hvp")
+    module = complete_once(KINDS[model], backend, dtype, None) if is_rare else built(KINDS[model], backend, dtype)
     return module.__file__
 
 
@@ -168,6 +219,7 @@ def assert_stays_inside(processor, dtype, name, share):
     done = swept(path_of(model, "numba", dtype, entry_point), model, entry_point, ranges, share, processor)
     assert done.returncode == 0, done.stderr[-1500:]
     reached = REACHED | ({"hessian": "hessian_", "jacobian": "jacobian_"} if "whole" in name else {})
+    reached |= {"hessian": "sampled_hvp", "hvp": "sampled_hvp"} if "sampled=True" in done.stdout else {}
     assert [word for word in name.split("-") if reached.get(word, "") not in done.stdout] == [], done.stdout
 
 
