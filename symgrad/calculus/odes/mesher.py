@@ -16,12 +16,11 @@ from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, Specif
 from ...ir.lengths import clocks_in
 from ...ir.operations import ADVANCE, Fold, arrays, is_draw, mesh
 from ...ir.operations import elementwise as ew
-from ...ir.operations.elementwise import absolute, add, maximum, multiply, subtract, where
+from ...ir.operations.elementwise import add, maximum, multiply, subtract, where
 from ...ir.operations.integers import input_for
 from ...ir.operations.masks import is_mask
 from ...ir.operations.pools import OnSamples
 from ...ir.shapes import size_symbol
-from ..derivatives.forward import forward
 from ..diffusions.substeps import is_drawn_each_step, is_on_mesh
 from ..diffusions.systems import System, ito_system, moved
 from ..surfaces.steps import on_its_surface
@@ -29,14 +28,13 @@ from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
 from .control import Control
 from .features import strain_of
 from .flow import Flow
+from .probes import PROBES_INPUTS, with_probe
 from .schemes import ODE_SCHEMES, flow_of
 from .switches import between_switches, switches_in
 from .thresholds import FIXED_STEPS
 
 #: Its own inputs have a space in their names, so that no line of a model has bound them.
 TOLERANCE = INPUT(Role.PARAM, "the tolerance", (), Level.CALL)
-#: 1 if the call differentiates for inputs or starts, which the probe must then move too.
-PROBES_INPUTS = INPUT(Role.PARAM, "probes inputs", (), Level.CALL)
 _ACCEPTED = INPUT(Role.VARIABLE, "accepted", (), Level.STEP)
 _REPORT = Role.OUTPUT.of("mesh report")
 _IS_ACCEPTED = ew.not_equal(_ACCEPTED, 0)
@@ -146,15 +144,7 @@ class _Attempt:
 
     def _probed(self, equations: Equations) -> tuple[Equations, dict[Node, Measured]]:
         sources = [x for x in _read_for_the_path(equations) if _is_probed(x, equations)]
-        directions = {}
-        for k, node in enumerate(sources):
-            direction = multiply(scattered(node, k), maximum(absolute(node), 1))
-            is_input = node.op is INPUT and node.leaf.role is not Role.PARAM
-            directions[node] = ew.scale(PROBES_INPUTS, direction) if is_input else direction
-        probed, tangents = forward(equations, directions, "probe")
-        for state in probed.recurrences.keys() - equations.recurrences.keys():
-            rule = probed.recurrences[state]
-            probed.recurrences[state] = rule._replace(next=where(ew.is_not_finite(rule.next), 0, rule.next))
+        probed, tangents = with_probe(equations, sources)
 
         def slope(x: Node | None) -> Node | None:
             return x and arrays.broadcast(tangents.get(x) or arrays.zeros(()), x.shape)
