@@ -31,12 +31,13 @@ from ...ir.operations.timeline import final
 from .accuracy import Precision, largest
 from .switches import Switch, numbered
 
-#: The share of a step that is tried first. It is no round number, so the stages do not all meet the zeros of a forcing.
+#: The share of a step that is tried first if a rate may be periodic. It is no round number, so the stages do not all
+#: meet the zeros of a forcing.
 _FIRST_SHARE = 0.371
 #: A new length is this share of what the error asks for, and within these multiples of the last.
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.8, 0.1, 10
 #: A substep is stretched by up to so much, to end with its step.
-_STRETCH = 1.05
+_STRETCH = 1.15
 #: What grows from 0 as a high power of time has no relative accuracy at first. So many of a step's substeps may miss
 #: the tolerance while they are as short as they can be.
 _MOST_FORCED = 128
@@ -51,8 +52,9 @@ def _smallest(values: Sequence[Node]) -> Node:
 class Control:
     """`steps` is the size of the arrays that hold each row's steps. `values` says what the mesh has in this attempt."""
 
-    def __init__(self, steps: sympy.Symbol, switches: Sequence[Switch], dtype: str) -> None:
+    def __init__(self, steps: sympy.Symbol, switches: Sequence[Switch], dtype: str, is_periodic: bool) -> None:
         self.steps, self.switches, self.precision = steps, switches, Precision.of(dtype)
+        self.first_share = _FIRST_SHARE if is_periodic else 1
         self.inputs = starts, lengths, self.count = [
             INPUT(Role.DATA, name, shape, Level.ROW)
             for name, shape in (("step starts", (steps,)), ("step lengths", (steps,)), ("step count", ()))
@@ -72,7 +74,7 @@ class Control:
             "passed",
         )
         self.state = {name: STATE(Role.HELD, f"control:{name}", (), Level.STEP) for name in names}
-        self.is_running = logical_and(less(self.state["finished"], self.count), ew.equal(self.state["failed"], 0))
+        self.is_running = ew.equal(mesh.HALTED, 0)
         self.is_fresh = ew.equal(self.state["attempts"], 0)
         start, self.whole = (arrays.take(x, self.number) for x in (starts, lengths))
         self.now, self.remaining = add(start, self.state["elapsed"]), subtract(self.whole, self.state["elapsed"])
@@ -125,7 +127,7 @@ class Control:
 
     @functools.cached_property
     def _proposal(self) -> Node:
-        return where(greater(self.state["proposal"], 0), self.state["proposal"], multiply(_FIRST_SHARE, self.whole))
+        return where(greater(self.state["proposal"], 0), self.state["proposal"], multiply(self.first_share, self.whole))
 
     @functools.cached_property
     def _shortest(self) -> Node:
@@ -207,6 +209,8 @@ class Control:
         }
         rules = {state[name]: Recurrence(constant(0), value) for name, value in leaving.items()}
         number = within(add(self.number, where(is_last, 1, 0)), self.steps)
+        is_over = logical_or(ew.greater_equal(leaving["finished"], self.count), greater(leaving["failed"], 0))
+        rules[mesh.HALTED] = Recurrence(where(greater(self.count, 0), 0, 1), where(is_over, 1, 0))
         return rules | {self.number: Recurrence(constant(0), number)}
 
     def report(self) -> Node:

@@ -22,7 +22,7 @@ from ...ir.operations.masks import is_mask
 from ...ir.operations.pools import OnSamples
 from ...ir.shapes import size_symbol
 from ..diffusions.substeps import is_drawn_each_step, is_on_mesh
-from ..diffusions.systems import System, ito_system, moved
+from ..diffusions.systems import System, ito_system, moved, within_the_step
 from ..surfaces.steps import on_its_surface
 from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
 from .control import Control
@@ -69,7 +69,8 @@ def mesher_of(model: Specification) -> Mesher | None:
     if "time" in model.stacked_clocks:
         raise _refusal(system, "a stack over time holds a value for each step, and none for substeps", None)
     switches, name = switches_in(flow), "steps_" + "_" * max((len(size.name) for size in model.sizes), default=0)
-    control = Control(size_symbol(name), switches, model.options["dtype"])
+    is_periodic = any(x is mesh.NOW or x.op in (ew.sin, ew.cos, ew.tan) for x in within_the_step(flow.rates.values()))
+    control = Control(size_symbol(name), switches, model.options["dtype"], is_periodic)
     # A curved gap is integrated like a rate, so that no substep is long enough to hold two of its roots.
     gaps = {ew.stop_gradient(own.gap): own.slope for own in switches if not own.is_affine}
     flow = between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches)

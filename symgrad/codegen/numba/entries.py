@@ -8,8 +8,8 @@ from collections import defaultdict
 
 from ...ir import INPUT, STATE, DType, Level, Node, Role, constant
 from ...ir.guesses import typical
-from ...ir.operations import arrays, product, timeline
-from ...ir.operations.elementwise import Elementwise, is_condition
+from ...ir.operations import arrays, mesh, product, timeline
+from ...ir.operations.elementwise import Elementwise, add, is_condition
 from ...ir.shapes import Shape, size_of, size_symbol
 from .. import loops as loop_ir
 from ..integers import as_int64, as_real
@@ -48,6 +48,8 @@ class Entries:
         self.brought: dict[tuple[Node, Stage], Buffer] = {}
         #: What fills each buffer that `_held` has made.
         self.copies: dict[Buffer, Assignment] = {}
+        #: The sums over the call that add into the accumulator of another, with which alone they are added.
+        self.merged: set[Node] = set()
 
     def _guard(self, node: Node) -> tuple[str, ...]:
         return self.only_for.get(node, ())
@@ -64,7 +66,7 @@ class Entries:
     def _buffer(self, node: Node) -> Buffer:
         if node not in self.buffers:
             kind = Kind.ARGUMENT if node.op is INPUT else Kind.STATE if node.op is STATE else Kind.BUFFER
-            key = node.leaf.key if node.op is INPUT else ""
+            key = node.leaf.key if node.op is INPUT or node is mesh.HALTED else ""
             is_joined = node.op in (arrays.concat, arrays.gather, arrays.scatter) and not is_view(node)
             self.buffers[node] = Buffer(
                 kind,
@@ -164,7 +166,7 @@ class Entries:
     def _value(self, node: Node, index: Index, stage: Stage) -> Expression:
         """One entry of `node`."""
         if node.op is timeline.total and node.level is Level.CALL:
-            return Read(self.buffers[node, "accumulator"], index)
+            return ZERO if node in self.merged else Read(self.buffers[node, "accumulator"], index)
         if buffer := self._memory(node, stage):
             read = Read(buffer, index)
             return Apply("not_equal", (read, ZERO)) if is_condition(node) else read
@@ -181,6 +183,8 @@ class Entries:
     def _formula(self, node: Node, index: Index, stage: Stage) -> Expression:
         """One entry of `node`, from its operands."""
         op, value = node.op, functools.partial(self._value, stage=stage)
+        if op is add and node.operands[1] in self.merged:
+            return value(node.operands[0], _broadcast_index(index, node.operands[0].shape))
         if isinstance(op, Elementwise):
             operands = tuple(value(x, _broadcast_index(index, x.shape)) for x in node.operands)
             return Apply(op.name, operands, self.names.get(node, ""))

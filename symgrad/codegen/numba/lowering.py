@@ -9,7 +9,7 @@ import sympy
 from ...ir import STATE, DType, Level, Node, Role, role_of
 from ...ir.index_maps import with_axis
 from ...ir.operations import arrays, timeline
-from ...ir.operations.elementwise import is_condition
+from ...ir.operations.elementwise import add, is_condition
 from ...ir.operations.opaque import Opaque
 from ...ir.operations.products import product, summed_indices
 from ...ir.operations.running import cumsum
@@ -247,6 +247,9 @@ class _Lowering(Products):
         if self.absorbed.get(x) and node.level is Level.ROW:
             kind = Kind.STACK_ACCUMULATOR
         accumulator = Buffer(kind, hint and f"{hint}_sum", node.shape, node.level, options=options)
+        # A short sum of float32 would get more terms than it is spilled for.
+        if stage.clock and not is_scattered and (is_batched or self.dtype == "float64"):
+            accumulator = self._shared(node, accumulator, (stage, guard, kind))
         self.buffers[node, "accumulator"] = accumulator
         if varies(*node.shape) and not is_table:
             self._start(accumulator, stage, guard)
@@ -271,6 +274,20 @@ class _Lowering(Products):
             loops, index = loops_over(node.shape)
             collect = Assignment(Read(self._buffer(node), index), Read(accumulator, index), loops, guard)
             self.stages[self.program.stage_of[node]].append(collect)
+
+    def _shared(self, node: Node, accumulator: Buffer, how: object) -> Buffer:
+        """Sums that are only added together need one accumulator, as the stages of a scheme do for a gradient."""
+        whole = node
+        while node.op is timeline.total and node.level is Level.CALL and len(self.uses[whole]) == 1:
+            ((user, _),) = self.uses[whole]
+            if not (isinstance(user, Node) and user.op is add and (user.level, user.shape) == (node.level, node.shape)):
+                break
+            if user.operands[0] is user.operands[1]:
+                break
+            whole = user
+        if (shared := self.buffers.setdefault((whole, how), accumulator)) is not accumulator:
+            self.merged.add(node)
+        return shared
 
     def _start(self, accumulator: Buffer, stage: Stage, guard: tuple[str, ...]) -> None:
         """Clears a row's own part of it, where the kernel would clear the padding too."""

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 import sympy
 
 from ...ir.lengths import clocks_in, own_steps
+from ...ir.operations.mesh import HALTED
 from ...ir.types import Level
 from .. import loops as loop_ir
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
@@ -180,7 +181,9 @@ class _Printer:
         body: list[str] = []
         for stage in stages:
             if stage.is_scan:
-                body += ["for step in block.each_step():", *indented(self._stage(stage, "step"))]
+                halts = [self._name(x) for x in _accessed(self.stages[stage])[0] if x.key == HALTED.leaf.key]
+                steps = f"steps_until({halts[0]})" if halts else "each_step()"
+                body += [f"for step in block.{steps}:", *indented(self._stage(stage, "step"))]
             else:
                 body += self._stage(stage, "block")
         written, read = _accessed([part for stage in stages for part in self.stages[stage]])

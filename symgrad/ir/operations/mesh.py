@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..equations import Equations, reachable
-from ..graph import INPUT, Node
+from ..graph import INPUT, STATE, Node
 from ..types import Level, Role
 from .elementwise import divide, multiply, negative, not_equal, where
 from .increments import is_continuous
@@ -37,6 +37,8 @@ EARLIEST, LATEST, BEYOND = map(_of_substep, ("earliest", "latest", "beyond"))
 FROM_SWITCH, TO_SWITCH = _of_substep("from_switch"), _of_substep("to_switch")
 #: What those are where there is no switch.
 WITHOUT_SWITCHES = {EARLIEST: -(2.0**100), LATEST: 2.0**100, BEYOND: 0.0, FROM_SWITCH: 0.0, TO_SWITCH: 0.0}
+#: Of the model that finds a mesh: 1 once a row is done. A kernel may then skip its steps, and write no more results.
+HALTED = STATE(Role.HELD, "halted", (), Level.STEP)
 
 
 def is_taken_once(term: Node) -> bool:

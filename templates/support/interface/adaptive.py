@@ -115,12 +115,15 @@ def attempts_until_done(
     """It starts again with more room until every row has finished. Gives the results, each row's attempts, the most."""
     width = search.width
     while True:
-        results = mesher.run(search.plan_for(plan, mesher, inputs, width), inputs)[1]
+        own = search.plan_for(plan, mesher, inputs, width)
+        # A kernel stops writing where its rows are done.
+        results = {key: np.zeros(shape, plan.dtype) for key, shape in own.results.items()}
+        mesher.engine.run(own, own.defaults | inputs, results, None)
         turns, finished = (report := results["output:mesh report"])[..., 0], report[..., 1]
         if (finished == inputs["step count"]).all() if turns.ndim else finished.item() == inputs["step count"].item():
             most = int(turns.max() if turns.ndim else turns.item())
-            if width != search.width or most < 0.85 * width - 4:
-                search.width = rounded_width(1.03 * most + 1)
+            if width != search.width or most < 0.8 * width - 4:
+                search.width = rounded_width(1.05 * most + 2)
             return results, turns, most
         width = more_room(plan, inputs, Report(*np.atleast_2d(report).T), width)
         require_memory(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..staging.memory import Ramp, fewer, fold_lanes, lanes_below, more, parts_of, register_lanes, vectors_over
-from ..staging.values import INT64, Value, Variable, loop, staged, target, when
+from ..staging.values import INT64, Value, Variable, any_lane, loop, repeat, staged, target, when
 from .buffers import Buffer
 from .kernel import Clock, Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
@@ -64,6 +64,22 @@ class LaneSpan:
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
         self.kernel.in_scalar_scan = False
+
+    def steps_until(self, halted: Buffer) -> Iterator[LaneSpan]:
+        """The block ends early, once this state is set in all of its rows."""
+        if self.kernel.has_stretches:
+            yield from self.each_step()
+            return
+        self.kernel.in_scalar_scan, turn, mask = self.kernel.across_steps, Variable(staged(0, INT64)), self.origin.mask
+
+        def goes_on() -> Value:
+            is_running = halted[self.origin] == 0
+            return (turn.value < self.steps) & any_lane(is_running if mask is None else is_running & mask)
+
+        for _ in repeat(goes_on):
+            yield LaneSpan(self.kernel, self.point_at(turn.value))
+            turn.value += 1
+        self.kernel.in_scalar_scan, self.steps = False, turn.value
 
     def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..staging.memory import Ramp, advanced, counted, fewer, lanes_below, load, parts_of, vectors_over
 from ..staging.outlining import apart
-from ..staging.values import INT64, Value, loop, staged, where
+from ..staging.values import INT64, Value, Variable, loop, repeat, staged, where
 from .buffers import Buffer
 from .kernel import Clock
 from .points import BLOCK, POINT, ROW, TAPE, Point
@@ -138,10 +138,26 @@ class WideSpan:
 
     def each_step(self) -> Iterator[WideSpan]:
         with apart():
-            yield from self._each_step()
+            yield from self._each_step(loop(0, self.steps))
 
-    def _each_step(self) -> Iterator[WideSpan]:
-        for turn in loop(0, self.steps):
+    def steps_until(self, halted: Buffer) -> Iterator[WideSpan]:
+        """A block of equally long rows ends early, once this state is set in all of them."""
+        turn = Variable(staged(0, INT64))
+
+        def goes_on() -> Value:
+            running = Variable(staged(0, INT64))
+            for row in loop(0, self.rows):
+                running.value += (halted[self.point_at(0, row)] == 0).to(INT64)
+            return (turn.value < self.steps) & (running.value > 0)
+
+        with apart():
+            for step in self._each_step(turn.value for _ in repeat(goes_on)):
+                yield step
+                turn.value += 1
+        self.steps, self.count = turn.value, turn.value * self.rows
+
+    def _each_step(self, turns: Iterator[Value]) -> Iterator[WideSpan]:
+        for turn in turns:
             step = self.steps - 1 - turn if self.backward else turn
             start, rows = step * self.rows, self.rows
             if starts := self.clock.step_starts:
