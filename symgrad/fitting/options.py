@@ -68,6 +68,10 @@ def inherited_by_validation(model: Any, inputs: Mapping[str, Any], validation: A
     known = {model.fields[name].clock for name in model.named("series")}
     known |= set(lengths) if isinstance(lengths, Mapping) else set(() if lengths is None else model.clocks)
     steps = {clock: own for clock, own in by_clock(model, "steps", inputs.get("steps")).items() if clock not in known}
+    has_own_span = "time" in known or (isinstance(validation, Mapping) and validation.get("times") is not None)
+    if model.has_duration and (has_own_span or np.ndim(inherited.get("duration", 0))):
+        # Over other steps it would give another dt, and one for each example belongs to those of training.
+        inherited.pop("duration", None)
     return inherited | ({"steps": steps} if steps else {})
 
 

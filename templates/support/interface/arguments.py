@@ -12,7 +12,7 @@ import numpy as np
 from .clocks import as_option, by_clock, lengths_keys
 from .conversion import as_count, as_numbers
 from .description import PER_CALL, PER_STEP, TIME_KEYS, Description, argument_name
-from .labels import Labels, check_labels, labels_in
+from .labels import OF_EXAMPLES, Labels, check_labels, labels_in
 from .ragged import Examples, common_lengths, examples_in
 from .rounding import InputColumns, cast_checked, require_columns_apart, require_differences
 from .spelling import spellings_in
@@ -114,7 +114,9 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
+        found = labels_in(model, key, own, ndim)
+        # `times` has an entry more than a series, so only its examples can be compared.
+        labelled += [x for x in found if x.axis == OF_EXAMPLES] if key == "times" and is_time(key) else found
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
