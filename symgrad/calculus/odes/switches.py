@@ -56,6 +56,12 @@ def _slope(value: Node) -> Node | None:
     return propagate(within_the_step([value]), {mesh.NOW: UNIT}).get(value)
 
 
+def is_beyond_switches(node: Node) -> bool:
+    """For a break in time alone: whether that moves it smoothly, and it has no gap whose roots a mesh could find."""
+    reals = (x for x in node.operands if not (x.dtype.is_integer or ew.is_condition(x)))
+    return node.op is not where and not ew.gap_of(node) and any(map(_slope, reals))
+
+
 def switches_in(flow: Flow) -> list[Switch]:
     order, of_time, of_states = within_the_step(flow.rates.values()), {mesh.NOW}, set(flow.states)
     for node in order:

@@ -81,3 +81,40 @@ def test_vectors_of_switches_that_repeat_curve_and_kink():
     assert_gradient(module.gradient(params, **call), loss, params)
     bends = slopes(lambda **own: np.array([*slopes(loss, own).values()]), params, 1e-2)
     np.testing.assert_allclose(module.hessian(params, **call), [*bends.values()], rtol=1e-5)
+
+
+def fed_by(inflow):
+    class Fed(sg.Model):
+        p, x, clock = sg.param(), sg.state(), sg.state()
+        clock.d, x.d = sg.dt, inflow(sg.time, clock, p) * sg.dt
+        loss = x.final
+
+    return Fed
+
+
+@pytest.mark.parametrize(
+    ("name", "inflow"),
+    [
+        ("atan2", lambda t, _, p: sympy.atan2(sg.sin(t - p), sg.cos(t - p))),
+        ("argmax", lambda t, _, p: 1.0 * sg.argmax(sg.stack([t, p + 0 * t]))),
+    ],
+)
+def test_a_jump_in_time_that_is_no_switch_is_refused(name, inflow):
+    with pytest.raises(sg.ModelError, match=f"the time takes `{name}` to another branch"):
+        sg.compile(fed_by(inflow))
+
+
+@pytest.mark.parametrize(
+    ("inflow", "slope"),
+    [
+        (lambda t, _, p: sg.max(sg.stack([t, p + 0 * t])), 1.3),
+        pytest.param(lambda t, _, p: sg.sqrt((t - p) ** 2), -2.4, marks=pytest.mark.slow),
+        pytest.param(lambda _, clock, p: ((clock - p) ** 2) ** 0.5, -2.4, marks=pytest.mark.slow),
+    ],
+)
+def test_a_kink_that_is_no_switch_has_a_gradient_and_refuses_a_hessian(inflow, slope):
+    module, call = built(fed_by(inflow), "numpy"), {"duration": 5, "steps": 1}
+    assert module.gradient({"p": 1.3}, **call).grad["p"] == pytest.approx(slope, rel=1e-5)
+    with pytest.raises(ValueError, match="cross a kink"):
+        module.hessian({"p": 1.3}, **call)
+    assert module.hessian({"p": 6}, **call)[0, 0] == pytest.approx(0, abs=1e-9)
