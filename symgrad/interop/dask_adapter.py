@@ -161,7 +161,7 @@ class Sharded:
             lengths = self._values(arrays[self.signature.lengths[clock]])
             options[self.signature.steps[clock]] = max(0, np.max(lengths, initial=0))
         if self.signature.draws or self.signature.has_dropout:
-            times = [self._values(arrays.get(f"start:{clock}")) for clock in self.signature.lengths or ["time"]]
+            times = map(self._values, self.interface.start_times(arrays))
             options["seed"] = self.interface.key_for(options.get("seed"), *times) % 2**64
         return arrays, {"threads": 1} | options
 

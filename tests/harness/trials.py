@@ -135,7 +135,7 @@ def seeded_noise(module, trial):
     model, sizes, noise = module.DESCRIPTION, trial.sizes, {}
     options = " ".join(set(trial.words.split()) - {"inputs", "stderr"})
     plan, arrays = module.INTERFACE.prepare("forward", *arguments_of(model, trial._replace(words=options)))
-    seed = module.INTERFACE.key_for(trial.seed, *(arrays.get(f"start:{clock}") for clock in model.clocks))
+    seed = module.INTERFACE.key_for(trial.seed, *module.INTERFACE.start_times(arrays))
     rows = (plan.samples,) if plan.batch is None else (plan.batch, plan.samples)
     each = 16 // np.dtype(model.dtype).itemsize
     for key in draws_of(model):

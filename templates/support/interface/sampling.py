@@ -79,9 +79,15 @@ class SeededInterface(Interface):
     def settle_seed(self, plan: Plan, arrays: dict[str, np.ndarray], seed: Any) -> None:
         """Every run on these arrays then has the same noise."""
         arrays["call:window"] = window = plan.window.copy()
-        window[PLACE_OF_SEED] = (
-            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
-        )
+        is_late = plan.resumed or (self.model.has_mesh and "times" in arrays)
+        window[PLACE_OF_SEED] = self.key_for(seed, *self.start_times(arrays)) if is_late else seed_bits(seed)
+
+    def start_times(self, arrays: dict[str, Any]) -> list[Any]:
+        """On each clock, or None. A call whose `times` end at 0 must not have the draws of one that resumes there."""
+        starts = {clock: arrays.get(f"start:{clock}") for clock in self.model.clocks}
+        if self.model.has_mesh and starts["time"] is None and "times" in arrays:
+            starts["time"] = arrays["times"][..., 0]
+        return list(starts.values())
 
     def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
         """What the generator is keyed on, for a call that starts at these times on the model's clocks."""

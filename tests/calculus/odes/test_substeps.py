@@ -286,3 +286,15 @@ def test_an_objective_with_fixed_substeps_has_a_kernel():
     assert (f.kernel(f.x0, grad := np.empty(1)), grad[0]) == pytest.approx((f(f.x0)[0], f(f.x0)[1][0]), rel=1e-14)
     with pytest.raises(AttributeError, match='scheme="rk4"'):
         _ = built(Adaptive).objective({"k": 0.5}, duration=1, steps=1).kernel
+
+
+@pytest.mark.parametrize("start", [-1, 0])
+def test_a_path_that_is_resumed_with_its_seed_has_new_noise(start):
+    class Walk(sg.Model, times="any"):
+        x, dW = sg.state(), sg.wiener()
+        x.d = dW
+
+    module, options = sg.compile(Walk, "numpy"), {"samples": 4000, "seed": 0}
+    first = module.forward({}, times=[start, start + 1], **options)
+    second = module.forward({}, times=[start + 1, start + 2], state=first.state, **options)
+    assert np.var(second.state["x"]) == pytest.approx(2, rel=0.1)
