@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ..staging.instructions import STAGING
 from ..staging.memory import Ramp, fewer, fold_lanes, lanes_below, more, parts_of, register_lanes, vectors_over
 from ..staging.values import INT64, Value, Variable, any_lane, loop, repeat, staged, target, when
 from .buffers import Buffer
@@ -60,10 +61,10 @@ class LaneSpan:
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
-        self.kernel.in_scalar_scan = self.kernel.across_steps
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = self.kernel.across_steps
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-        self.kernel.in_scalar_scan = False
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = False
 
     def steps_until(self, halted: Buffer) -> Iterator[LaneSpan]:
         """The block ends early, once this state is set in all of its rows."""

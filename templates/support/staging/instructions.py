@@ -85,6 +85,8 @@ class Staging:
         self.caller: ir.IRBuilder | None = None
         #: Then no part is.
         self.stays_whole = not isinstance(builder.module, Unit)
+        #: Whether this is a scalar scan, whose time is that of its longest chain.
+        self.waits_on_steps = False
 
 
 STAGING: contextvars.ContextVar[Staging] = contextvars.ContextVar("staging")

@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from .instructions import Unit, computed, emit, emitter, inherit, stack_slot, staging, target, typed
+from .instructions import STAGING, Unit, computed, emit, emitter, inherit, stack_slot, staging, target, typed
 
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 BOOL, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -35,7 +35,10 @@ class PointerTo(ir.PointerType):
 def _binary(instruction: str, a: Value, b: Value, gives: ir.Type | None = None) -> Value:
     if a.element is not b.element and a.element != b.element:
         raise TypeError(f"{instruction} of {a.llvm.type} and {b.llvm.type}")
-    return Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    result = Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    if instruction in ("fcmp oeq", "fcmp une") or (a.is_steady and b.is_steady):
+        result.is_steady = True
+    return result
 
 
 def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
@@ -94,6 +97,8 @@ class Value:
     """A float, a signed integer or a condition, or a vector of them. A product remembers its `factors`."""
 
     factors: tuple[Value, ...] = ()
+    #: Whether it is a condition that rests only on floats being equal, and so seldom changes from step to step.
+    is_steady = False
 
     def __init__(self, llvm: ir.Value) -> None:
         self.llvm = llvm
@@ -207,7 +212,11 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     """`a` in the lanes where the condition holds and `b` in the others. Two Python numbers are taken as int64."""
     element = next((x.element for x in (a, b) if isinstance(x, Value)), INT64)
     a, b = unify(staged(a, element, condition.lanes), b)
-    return Value(computed(a.llvm.type, f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"))
+    formula = f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"
+    if condition.is_steady and condition.lanes == 1 and STAGING.get().waits_on_steps:
+        # LLVM makes this a branch. The processor guesses its way, so the next step need not wait for the condition.
+        formula += ', !prof !{!"branch_weights", i32 1, i32 2000}'
+    return Value(computed(a.llvm.type, formula))
 
 
 def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
