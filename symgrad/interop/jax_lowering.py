@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from ..templates.support.threads.script_writer import NeedsPython
+from ..templates.support.threads.scripts import NeedsPython
 from .calls import Call, evaluate, is_argument, of_role
 from .mapping import Axis, as_batch, batchable, evaluate_mapped, mapped_types, weights_of
 from .scripting import recording_of, script_for

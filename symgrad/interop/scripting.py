@@ -12,13 +12,15 @@ import numpy as np
 from ..templates.support.interface.conversion import INDEX_TYPE
 from ..templates.support.interface.tape import Tape
 from ..templates.support.threads import array_tasks as tasks
-from ..templates.support.threads.script_writer import FIXED_OPTIONS, ScriptWriter, needs_python_unless
-from ..templates.support.threads.scripts import FROM_BUFFERS, Place, Run, Script, copy_bytes
+from ..templates.support.threads.script_writer import FIXED_OPTIONS, ScriptWriter
+from ..templates.support.threads.scripts import FROM_BUFFERS, Place, Run, Script, copy_bytes, needs_python_unless
 from .calls import INTERFACES, Call, forward_plan, is_argument, of_role
 from .portable import as_keywords
 
 #: Each of XLA's threads keeps its scratch for good. A call that needs more is long enough not to feel Python.
 MOST_SCRATCH_BYTES = 32 * 2**20
+#: Past this, threads gain more than a callback costs.
+MOST_WORK_IN_TURN = 6e6
 #: The roles of the operands that are not the model's own fields.
 KNOWN_ROLES = ("lengths", "start", "seed", "cotangent", "direction", "tape")
 #: The bytes before a tape. They start with 1 if a script has filled it.
@@ -53,7 +55,7 @@ class _Writer(ScriptWriter):
         self.buffers = {key: Place(FROM_BUFFERS + k) for k, key in enumerate((*call.operands, *call.results))}
         model = interface.model
         # The NumPy back end and older modules have no scripts.
-        needs_python_unless(hasattr(interface.engine, "objective_kernel"))
+        needs_python_unless(hasattr(interface.engine, "objective_kernel") and hasattr(interface, "call"))
         needs_python_unless(not (model.has_pools or model.has_differences or getattr(model, "has_mesh", False)))
         needs_python_unless(all(name.partition(":")[0] in FIXED_OPTIONS for name, _ in call.options))
         super().__init__(interface, forward_plan(call, [own.shape for own in operands]), Script())
@@ -88,6 +90,10 @@ class _Writer(ScriptWriter):
             self.script.add(copy_bytes, self.buffers["tape:"], self.integer(1), 8)
         needs_python_unless(not results and self.script.scratch_bytes <= MOST_SCRATCH_BYTES)
         return self.script
+
+    def can_share(self, launch: Any, shares: Any) -> bool:
+        """The module's threads are Python's, so here shares run in turn. A tape has room for one."""
+        return not launch.variant.phase and launch.row_work * launch.plan.rows <= MOST_WORK_IN_TURN
 
     def _give(self, key: str, place: Place, dtype: np.dtype) -> int:
         """Gives the number of the result's entries."""
@@ -158,7 +164,8 @@ class _Writer(ScriptWriter):
 
     def _run(self, run: Run, sources: dict[str, str], weight: Place | None = None) -> None:
         """`sources` has the kernel's key for the results that it names otherwise."""
-        plan, launch, places, dtype = run.plan, self.launch_of(run), self.inputs_of(run), run.plan.dtype
+        plan, launch, dtype = run.plan, self.launch_of(run), run.plan.dtype
+        places = self.inputs_of(launch, run)
         if plan.phase:
             places["call:tape"] = self.buffers["tape:"].after(TAPE_HEAD)
         sources = {key: key for key in self.results if key in run.results or key in plan.sums} | sources

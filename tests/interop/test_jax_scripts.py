@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from interop.cases import Decay, Walk, as_inputs, assert_same, mixed, problem, tagger
-from modules import built, printed
+from modules import built, imported, printed
 
 import symgrad as sg
 from symgrad.interop import jax_lowering
@@ -105,6 +105,19 @@ def test_draws_follow_the_seed(in_python):
     slopes = jax.value_and_grad(lambda params, key: f.loss(params, seed=key, samples=7, steps=3))
     for seed in 0, 1:
         assert_scripted(slopes, {"pull": 0.5, "sigma": 0.3}, jax.random.PRNGKey(seed), calls=1)
+    assert not in_python
+
+
+def test_brief_shares_run_in_turn(in_python):
+    module = imported(built(Seasons, dtype="float32").__file__)
+    module.WORK_FOR_A_THREAD, rng = 1, np.random.default_rng(0)
+    inputs = {"y": rng.random((70, 4), np.float32), "kind": rng.integers(3, size=(70, 4)), "skip": np.arange(70) % 2}
+    f = sg.to_jax(module)
+    slopes = jax.value_and_grad(lambda params, inputs: f.loss(params, threads=3, **inputs))
+    try:
+        assert_scripted(slopes, PARAMS, inputs | {"lengths": rng.integers(1, 5, 70)}, calls=1)
+    finally:
+        sg.to_jax(built(Seasons, dtype="float32"))
     assert not in_python
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..threads.machine import CALLS_TO_A_SCRIPT
 from .conversion import as_numbers
 from .directions import joined_places, require_entry_point
 from .jacobians import hessian_matrix, jacobian_matrix
@@ -23,6 +24,10 @@ class Objective:
 
     The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
     """
+
+    calls = 0
+    #: Gives the sums at a vector, or None where Python must.
+    script: Callable[[np.ndarray], np.ndarray | None] | None = None
 
     def __init__(self, interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
         self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
@@ -49,8 +54,17 @@ class Objective:
         return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
+        flat = self._flat(x)
+        if not self.script or (sums := self.script(flat)) is None:
+            sums, _ = self.interface.run(self.plan, self.arrays | self._views(flat))
+            self.calls += 1
+            if self.calls == CALLS_TO_A_SCRIPT and hasattr(self.interface.engine, "objective_script"):
+                self.script = self.interface.engine.objective_script(self.interface, self.plan, self.arrays)
         return sums.item(0), sums[self.slopes].astype(float, copy=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may be given other arrays, which a script would not see."""
+        return vars(self) | {"calls": 0, "script": None}
 
     def _at(self, x: Any) -> dict[str, np.ndarray]:
         return self.arrays | self._views(self._flat(x))

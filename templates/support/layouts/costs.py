@@ -27,8 +27,8 @@ FEWEST_STEPS_TO_STRETCH = 2048
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
 CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The work that repays each further thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
 #: The points that repay a thread for packing and summing weights of its own.
 POINTS_TO_PAY_FOR_A_COPY = 40
 #: The work on a matrix that repays a thread for fetching it from another core.
@@ -74,14 +74,16 @@ def grain_of(across: str) -> int:
 
 def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
     """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+    # The cost of a pullback is that of both its phases.
+    work = WORK_FOR_A_THREAD * (2 if plan.phase else 1)
+    least = work + WORK_FOR_A_THREAD * plan.dense_length / SUMS_FOR_A_THREAD
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), (cost + work) // least)))
 
 
 def fastest_layout(plan: Any) -> str:
     def time_in(across: str) -> float:
         threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD / 2 * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from ..staging.memory import advanced, load, store, vectors_over
-from ..staging.values import Value, Variable, any_lane, loop, staged, where
-from .scripts import clear_bytes, numbers_at, return_if
-
-TASK_LANES = 8
+from ..staging.memory import Ramp, advanced, load, store, vectors_over
+from ..staging.values import Value, Variable, any_lane, lanewise, loop, staged, where
+from .scripts import TASK_LANES, clear_bytes, numbers_at, return_if
 
 
 def convert_entries(destination: Value, source: Value, count: Value, to: str, of: str) -> None:
@@ -17,15 +15,21 @@ def convert_entries(destination: Value, source: Value, count: Value, to: str, of
 def require_range(
     integers: Value, rows: Value, width: Value, steps: Value, per_step: Value, least: Value, most: Value
 ) -> None:
-    """In each row of this `width`, only the entries of its own `steps` count."""
+    """In each row of this `width`, only the entries of its own `steps` count. `least` is at most `most`."""
+    # Read as unsigned, what lies below `least` is huge.
+    furthest = Variable(staged(0, least.element, 2 * TASK_LANES))
     for row in loop(0, rows):
-        for run in vectors_over(load(numbers_at(steps), row) * per_step, TASK_LANES):
-            own = load(advanced(numbers_at(integers), row * width), run, run.mask)
-            return_if(any_lane(((own < least) | (own > most)) & run.mask), 1)
+        count, own = load(numbers_at(steps), row) * per_step, advanced(numbers_at(integers), row * width)
+        for start in loop(0, whole := count & -furthest.lanes, furthest.lanes):
+            furthest.value = lanewise("umax", furthest.value, load(own, Ramp(start, furthest.lanes)) - least)
+        is_left = Ramp(whole, furthest.lanes).indices() < count
+        rest = where(is_left, load(own, Ramp(whole, furthest.lanes), is_left) - least, 0)
+        furthest.value = lanewise("umax", furthest.value, rest)
+    return_if(any_lane(lanewise("umax", furthest.value, most - least) != most - least), 1)
 
 
-def longest_first(order: Value, lengths: Value, count: Value, tallies: Value, steps: Value) -> None:
-    """A stable sort by counting. `tallies` has room for each length up to `steps`."""
+def longest_first(order: Value, seats: Value, lengths: Value, count: Value, tallies: Value, steps: Value) -> None:
+    """A stable sort by counting, whose k-th goes to `seats[k]`. `tallies` has room for each length up to `steps`."""
     clear_bytes(tallies, 8 * (steps + 1))
     order, lengths, tallies = map(numbers_at, (order, lengths, tallies))
     for k in loop(0, count):
@@ -36,7 +40,7 @@ def longest_first(order: Value, lengths: Value, count: Value, tallies: Value, st
         store(tallies, steps - k, longer.value)
         longer.value += own
     for k in loop(0, count):
-        store(order, place := load(tallies, load(lengths, k)), k)
+        store(order, load(numbers_at(seats), place := load(tallies, load(lengths, k))), k)
         store(tallies, load(lengths, k), place + 1)
 
 
@@ -61,9 +65,3 @@ def weigh_entries(array: Value, count: Value, weight: Value, dtype: str) -> None
     array, weight = numbers_at(array, dtype), staged(load(numbers_at(weight, dtype)), None, TASK_LANES)
     for run in vectors_over(count, TASK_LANES):
         store(array, run, where(weight == 0, 0, load(array, run, run.mask) * weight), run.mask)
-
-
-def add_entries(total: Value, term: Value, count: Value, dtype: str) -> None:
-    total, term = numbers_at(total, dtype), numbers_at(term, dtype)
-    for run in vectors_over(count, TASK_LANES):
-        store(total, run, load(total, run, run.mask) + load(term, run, run.mask), run.mask)

@@ -15,10 +15,12 @@ from ..layouts.kernel import Kernel
 from ..layouts.variants import ACROSS_ENTRIES, ORDINARY, SOBOL, Variant
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
-from .launches import Launch, dealt_out
+from .launches import Launch
 from .mailboxes import run_or_post
+from .object_scripts import ran_as_script
 from .objective_kernel import ObjectiveKernel
 from .running import Threads
+from .shortcuts import objective_script
 
 #: A flag that is never raised, or a team with nobody in it.
 NEVER = np.zeros(1, np.int64)
@@ -30,7 +32,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 class NumbaEngine:
     """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
-    objective_kernel = ObjectiveKernel
+    objective_kernel, objective_script = ObjectiveKernel, staticmethod(objective_script)
 
     def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
         self.model, self.layouts = model, layouts
@@ -79,8 +81,7 @@ class NumbaEngine:
         if plan.phase:
             shares = arrays["call:tape"].shares or shares
         if self.model.has_time and order is not None:
-            if 1 < len(shares) <= len(order):
-                order, shares = dealt_out(order, samples, len(shares))
+            order, shares = launch.shared_out(order, samples, shares)
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
@@ -101,6 +102,6 @@ class NumbaEngine:
             self.threads.run_in_team(launch, flat, count)
         elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
-        else:
+        elif parts or not ran_as_script(self.threads, launch, flat, shares, tapes):
             self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
         return sums

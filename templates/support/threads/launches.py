@@ -29,6 +29,8 @@ WORK_OF_A_LONG_CALL = 5e9
 #: `threads=` settles the shares, and so the bits, up to this number or the processors. More would only cost time.
 MOST_SHARES = 64
 NO_WORKSPACE, NO_MAILBOX = np.zeros(0, np.uint8), np.zeros(0, np.int64)
+#: Each thread's first row and number of rows.
+Shares = list[tuple[int, int]]
 
 
 class Launch:
@@ -85,7 +87,10 @@ class Launch:
         self.most_kept_bytes = math.inf if plan.part_length else 2 * MOST_WORKSPACE_BYTES
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
-        self.shares: dict[int, list[tuple[int, int]]] = {}
+        self.shares: dict[int, Shares] = {}
+        #: For several shares, how often they have run, and then the script that runs them.
+        self.repeats: dict[Any, int] = {}
+        self.scripts: dict[Any, Callable[..., Any]] = {}
         #: For a number of rows, the bytes of tape between the phases of a pullback, and of workspace.
         self.tape_sizes: dict[int, tuple[int, int]] = {}
         #: Where some arrays lie. Each thread needs its own of the private ones.
@@ -152,8 +157,15 @@ class Launch:
         is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
         return tape * (16 if is_cheap and not self.plan.entry_point.has_many_passes else 1) > MOST_WORKSPACE_BYTES
 
-    def shares_of(self, count: int) -> list[tuple[int, int]]:
-        """Each thread's first row and number of rows."""
+    def is_brief(self, shares: Shares) -> bool:
+        """Whether Ctrl-C can wait for them."""
+        return shares[0][1] <= self.most_rows_at_once
+
+    def shared_out(self, order: np.ndarray, samples: int, shares: Shares) -> tuple[np.ndarray, Shares]:
+        """The order and the shares of ragged examples, from those that they would have if all were alike."""
+        return dealt_out(order, samples, len(shares)) if 1 < len(shares) <= len(order) else (order, shares)
+
+    def shares_of(self, count: int) -> Shares:
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
         number = min(number, max(self.processors, MOST_SHARES))
@@ -170,7 +182,7 @@ def keys_without_samples(plan: Plan) -> tuple[str, ...]:
     return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
-def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, Shares]:
     """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
     hands = [order[k::threads] for k in range(threads)]
     edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]

@@ -20,6 +20,8 @@ MODEST_BYTES = 2**26
 RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
 MOST_RECYCLED_BYTES = 2**25 - 2**16
+#: So many calls save what it costs to write a script.
+CALLS_TO_A_SCRIPT = 62
 
 
 def system_text(path: str | PurePosixPath) -> str:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..staging.python_calls import IS_C_CONTIGUOUS
-from .array_tasks import add_entries
-from .launches import Launch
+from .launches import Launch, Shares
+from .machine import CALLS_TO_A_SCRIPT
 from .object_tasks import (
+    FIRST_ARGUMENT,
     FIRST_PAIR,
     NEW_FROM_DESCR,
     SET_BASE_OBJECT,
     SLOT_OF_SLOTS,
     SLOT_OF_THREAD,
     call_python,
+    can_handle_objects,
     join_share,
+    locate_items,
     locate_numbers,
     make_array,
     make_dict,
@@ -31,10 +36,18 @@ from .object_tasks import (
     post_share,
     regain_gil,
     release_gil,
+    script_chooser,
     take_member,
+    take_object,
 )
-from .running import Threads
-from .scripts import FROM_ZERO, Place, Script, Task, clear_bytes
+from .pool import once_in_process
+from .running import SMALL_WORKSPACE_BYTES, Threads
+from .scripts import FROM_ZERO, NeedsPython, Place, Script, Task, needs_python_unless, new_spares
+
+#: The threads that can each keep their scratch for the next call.
+KEPT_SCRATCHES = 7
+#: Linking a script takes a thread, and none can start while Python exits.
+NO_SCRIPT = (NeedsPython, RuntimeError)
 
 
 def numbers_of(thing: Place) -> Place:
@@ -49,7 +62,10 @@ def slot_address(slot: int) -> Place:
 class ObjectScript(Script):
     """The place of an object is its address. The last one that it makes is its result."""
 
+    address: int
+
     def __init__(self, threads: Threads) -> None:
+        needs_python_unless(can_handle_objects())
         super().__init__()
         self.threads, self.slots = threads, FIRST_PAIR
 
@@ -81,6 +97,16 @@ class ObjectScript(Script):
             for key, member in like.items()
         }
 
+    def owned(self, thing: Place) -> Place:
+        """The same object, in a pair of slots."""
+        return self._new(take_object, thing)
+
+    def items(self, arrays: Place, count: int) -> list[Place]:
+        """Where the numbers of each array in a tuple lie. Nothing is checked."""
+        self.add(locate_items, slot_address(self.slots), arrays, count)
+        self.slots += 2 * count
+        return [numbers_of(Place(slot)) for slot in range(self.slots - 2 * count, self.slots, 2)]
+
     def called(self, function: Callable[..., Any], *arguments: Place) -> Place:
         return self._new(Task(call_python), self.kept(function), len(arguments), *arguments)
 
@@ -105,35 +131,43 @@ class ObjectScript(Script):
         items = [word for key, member in members.items() for word in (self.kept(key), member)]
         return self._new(Task(make), self.kept(pattern), len(members), *items)
 
-    def _add_kernel(self, launch: Launch, flat: list[np.ndarray], places: list[Place], rows: int) -> None:
-        """In the shares that `Threads.run_shares` takes. No task can stop the script while it lacks the GIL."""
-        first, *others = launch.shares_of(rows)
-        workers = [self.called(self.threads.lend_worker) for _ in others]
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """Each on a thread. No task can stop the script while it lacks the GIL."""
+        workers = [self.called(self.threads.lend_worker) for _ in tasks[1:]]
         mailboxes = [self.called(operator.attrgetter("mailbox"), worker) for worker in workers]
         for mailbox in mailboxes:
             self.add(locate_numbers, slot_address(mailbox.base))
         self.add(release_gil, slot_address(SLOT_OF_THREAD))
-        apart = [self._post(launch, flat, places, *own) for own in zip(mailboxes, others, strict=True)]
-        self.add(*self._kernel_task(launch, flat, places, *first))
-        for mailbox, own in zip(mailboxes, apart, strict=True):
+        for mailbox, task in zip(mailboxes, tasks[1:], strict=True):
+            self.add(Task(post_share), numbers_of(mailbox), len(task), *task)
+        self.add(*tasks[0])
+        for mailbox in mailboxes:
             self.add(join_share, numbers_of(mailbox))
-            for k in launch.private:
-                self.add(add_entries, places[k], own[k], flat[k].size, dtype=flat[k].dtype.name)
         self.add(regain_gil, Place(SLOT_OF_THREAD))
         for worker in reversed(workers):
             self.called(self.threads.take_back, worker)
 
-    def _post(
-        self, launch: Launch, flat: list[np.ndarray], places: list[Place], mailbox: Place, share: tuple[int, int]
-    ) -> list[Place]:
-        """Gives the places of this share's arrays. It leaves out the penalty, and adds into arrays of its own."""
-        own = places.copy()
-        for k in launch.private:
-            own[k] = self.scratch(flat[k].nbytes)
-        for k in launch.private[1:]:
-            self.add(clear_bytes, own[k], flat[k].nbytes)
-        for k in launch.penalties:
-            own[k] = self.constant(self.threads.zero)
-        task = self._kernel_task(launch, flat, own, *share)
-        self.add(Task(post_share), numbers_of(mailbox), len(task), *task)
-        return own
+    def finish(self) -> None:
+        needs_python_unless(self.scratch_bytes <= SMALL_WORKSPACE_BYTES)
+        self.address = self.sealed(once_in_process("spares of scripts", lambda: new_spares(KEPT_SCRATCHES)))
+
+
+def trying_scripts(scripts: list[ObjectScript], slowly: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that gives the result of the first of these to end, or else that of `slowly`."""
+    rows = [word for script in scripts for word in (script.address, script.slots)]
+    return functools.partial(script_chooser(), np.array([max(rows[1::2]), *rows], np.int64), scripts, slowly)
+
+
+def ran_as_script(threads: Threads, launch: Launch, flat: list[Any], shares: Shares, tapes: Sequence[Any]) -> bool:
+    """Brief shares that keep coming are handed out by a script, in a tenth of the time that Python takes."""
+    if run := launch.scripts.get(key := tuple(shares)):
+        return run((*flat, *tapes[1:])) is None
+    launch.repeats[key] = repeats = launch.repeats.get(key, 0) + 1
+    if repeats == CALLS_TO_A_SCRIPT and 1 < len(shares) <= launch.processors and launch.is_brief(shares):
+        with contextlib.suppress(*NO_SCRIPT):
+            script, count = ObjectScript(threads), len(flat)
+            places = script.items(Place(FIRST_ARGUMENT), count + len(tapes[1:]))
+            script.add_shares(launch, flat, places[:count], shares, places[count:])
+            script.finish()
+            launch.scripts[key] = trying_scripts([script], lambda _: False)
+    return False

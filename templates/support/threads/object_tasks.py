@@ -81,6 +81,10 @@ def match_dict(thing: Value, like: Value, size: Value) -> None:
     return_if(Value(python_api("PyDict_Size", thing)) != size, 1)
 
 
+def take_object(pair: Value, thing: Value) -> None:
+    fill_slot(pair, new_reference(thing))
+
+
 def take_member(pair: Value, container: Value, key: Value, kind: Value) -> None:
     """It must have that exact type, unless `kind` is 0. A float's number follows its head, and so does NumPy's."""
     member = Value(python_api("PyDict_GetItemWithError", container, key))
@@ -91,6 +95,12 @@ def take_member(pair: Value, container: Value, key: Value, kind: Value) -> None:
 
 def locate_numbers(pair: Value) -> None:
     store(numbers_at(pair), 1, load(numbers_at(load(numbers_at(pair))), ARRAY_DATA))
+
+
+def locate_items(pairs: Value, arrays: Value, count: Value) -> None:
+    for k in loop(0, count):
+        array = numbers_at(Value(python_api("PyTuple_GetItem", arrays, k)))
+        store(numbers_at(pairs), 2 * k + 1, load(array, ARRAY_DATA))
 
 
 def match_array(pair: Value, kind: Value, dtype: Value, flags: Value, rank: Value, shape: Value) -> None:

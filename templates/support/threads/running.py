@@ -78,7 +78,7 @@ class Threads:
 
         `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
         """
-        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
+        is_long, deadline = not launch.is_brief(shares), time.monotonic() + BEARABLE_SECONDS
         flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
         for start in range(0, len(shares), launch.processors):
             some, others = shares[start : start + launch.processors], []

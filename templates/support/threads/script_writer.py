@@ -18,22 +18,13 @@ from ..interface.planning import Plan
 from ..interface.rounding import EXACT_UP_TO
 from ..interface.sampling import PLACE_OF_SEED
 from .array_tasks import convert_entries, divide_entries, longest_first, require_range
-from .launches import Launch
-from .scripts import Place, Rehearsal, Run, Script, copy_bytes
+from .launches import Launch, Shares
+from .scripts import NeedsPython, Place, Rehearsal, Run, Script, copy_bytes, needs_python_unless
 
 #: A later start than this is left to Python, by the dtype's size in bytes.
 LATEST_START = {4: 2**23, 8: 2**30}
 #: Options that reach a kernel only through its plan and its constants, and what those become.
 FIXED_OPTIONS, FIXED_INPUTS = ("steps", "threads", "samples", "duration", "training"), ("step:dt", "option:training")
-
-
-class NeedsPython(Exception):
-    """The call has no script."""
-
-
-def needs_python_unless(condition: Any) -> None:
-    if not condition:
-        raise NeedsPython
 
 
 class ScriptWriter:
@@ -116,16 +107,19 @@ class ScriptWriter:
         needs_python_unless(not any(key.startswith("watch:") for key in rehearsal.runs[0].results))
         return rehearsal.runs[0], given
 
-    def launch_of(self, run: Run, has_threads: bool = False) -> Launch:
+    def launch_of(self, run: Run) -> Launch:
         engine = (self.interface if run.plan.model is self.interface.model else self.interface.completed()).engine
         launch = engine.launch(run.plan, run.order is not None)
         shares = launch.shares_of(run.rows)
-        # Teams, the dealing of ragged rows, and the wait that Ctrl-C can end are Python's.
-        needs_python_unless(len(shares) <= (launch.processors if has_threads and run.order is None else 1))
-        needs_python_unless(launch.team == 1 and shares[0][1] <= launch.most_rows_at_once and run.plan.directions == 1)
+        # Teams, and the wait that Ctrl-C can end, are Python's.
+        needs_python_unless(launch.team == 1 and launch.is_brief(shares))
+        needs_python_unless(run.plan.directions == 1 and (len(shares) == 1 or self.can_share(launch, shares)))
         return launch
 
-    def inputs_of(self, run: Run) -> dict[str, Place]:
+    def can_share(self, launch: Launch, shares: Shares) -> bool:
+        raise NotImplementedError
+
+    def inputs_of(self, launch: Launch, run: Run) -> dict[str, Place]:
         """Those of the kernel that are not constant."""
         plan, script, found = run.plan, self.script, {}
         by_identity = {id(blank): self.places[key] for key, blank in self.blanks.items()}
@@ -140,7 +134,9 @@ class ScriptWriter:
                 needs_python_unless(is_fixed or array is plan.defaults.get(key))
         if plan.model.has_time and run.order is not None:
             order, tallies = script.scratch(8 * plan.examples), script.scratch(8 * (plan.steps + 1))
-            script.add(longest_first, order, self.places["lengths"], plan.examples, tallies, plan.steps)
+            dealt, _ = launch.shared_out(np.arange(plan.examples), run.samples, launch.shares_of(run.rows))
+            seats = script.constant(np.argsort(dealt))
+            script.add(longest_first, order, seats, self.places["lengths"], plan.examples, tallies, plan.steps)
             found |= {"call:order": order, "lengths": self.places["lengths"]}
         if (plan.model.is_random or plan.model.has_dropout) and "call:seed" in self.places:
             found["call:window"] = window = script.scratch((fixed := run.arrays["call:window"]).nbytes)

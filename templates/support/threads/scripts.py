@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from ..interface.planning import Plan
-from ..staging.memory import advanced, fewer, load, more, pointer_to, store
+from ..staging.memory import advanced, fewer, load, more, pointer_to, store, vectors_over
 from ..staging.python_calls import ELEMENT_OF_DTYPE, pointing_to, python_api
 from ..staging.small_functions import small_functions
 from ..staging.values import (
@@ -33,7 +33,7 @@ from ..staging.values import (
     when,
     where,
 )
-from .launches import NO_WORKSPACE, Launch
+from .launches import NO_WORKSPACE, Launch, Shares
 from .machine import require_memory
 from .mailboxes import KERNEL_TYPE, MAIL_ARGUMENTS, MAIL_KERNEL
 
@@ -46,7 +46,17 @@ SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_PLACES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_T
 SPARE_PLACES, LINE_BYTES = 61, 64
 #: A fault has the number of its task, counted from 1, below this bit, and what the task gave above it.
 FAULT_SHIFT, NO_MEMORY = 16, -1
+TASK_LANES = 8
 TASK_FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class NeedsPython(Exception):
+    """The call has no script."""
+
+
+def needs_python_unless(condition: Any) -> None:
+    if not condition:
+        raise NeedsPython
 
 
 class Place(NamedTuple):
@@ -115,6 +125,12 @@ def copy_bytes(destination: Value, source: Value, count: Value) -> None:
 
 def clear_bytes(destination: Value, count: Value) -> None:
     python_api("memset", destination, 0, count)
+
+
+def add_entries(total: Value, term: Value, count: Value, dtype: str) -> None:
+    total, term = numbers_at(total, dtype), numbers_at(term, dtype)
+    for run in vectors_over(count, TASK_LANES):
+        store(total, run, load(total, run, run.mask) + load(term, run, run.mask), run.mask)
 
 
 def faults_counted(place: Value, dtype: str) -> Value:
@@ -186,9 +202,12 @@ class Run(NamedTuple):
     sums: np.ndarray
 
     @property
+    def samples(self) -> int:
+        return self.arrays["call:window"].item(0) if self.plan.is_sampled else 1
+
+    @property
     def rows(self) -> int:
-        samples = self.arrays["call:window"].item(0) if self.plan.is_sampled else 1
-        return (self.plan.examples if self.order is None else len(self.order)) * samples
+        return (self.plan.examples if self.order is None else len(self.order)) * self.samples
 
 
 class Rehearsal:
@@ -239,9 +258,11 @@ class Script:
 
         Gives the places of all its arrays. `checks` are those of the plan that apply.
         """
-        plan, sums = run.plan, run.sums
+        plan, sums, order, shares = run.plan, run.sums, run.order, launch.shares_of(run.rows)
+        if plan.model.has_time and order is not None:
+            order, shares = launch.shared_out(order, run.samples, shares)
         written = run.results | {"call:sums": sums}
-        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
+        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": order, "call:settings": launch.settings}
         arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
         found = {}
@@ -249,16 +270,35 @@ class Script:
             found[key] = places.get(key) or (self.scratch(array.nbytes) if key in written else self.constant(array))
             if key in run.results and (key in plan.pooled or key in plan.integers or not plan.is_whole):
                 self.add(clear_bytes, found[key], array.nbytes)
-        self._add_kernel(launch, flat, list(map(found.__getitem__, launch.keys)), run.rows)
+        self.add_shares(launch, flat, list(map(found.__getitem__, launch.keys)), shares)
         for place, message in checks:
             self.add(
                 faults_counted, found["call:sums"].after(place * sums.itemsize), message=message, dtype=sums.dtype.name
             )
         return found
 
-    def _add_kernel(self, launch: Launch, flat: list[np.ndarray], places: list[Place], rows: int) -> None:
-        """All the rows, on one thread."""
-        self.add(*self._kernel_task(launch, flat, places, 0, rows))
+    def add_shares(
+        self, launch: Launch, flat: list[np.ndarray], places: list[Place], shares: Shares, tapes: Sequence[Place] = ()
+    ) -> None:
+        """As `Threads.run_shares`, for arrays like `flat` at these places. `tapes` are those of the further shares."""
+        others = [places.copy() for _ in shares[1:]]
+        for share, own in enumerate(others):
+            for k in launch.private:
+                own[k] = self.scratch(flat[k].nbytes)
+            for k in launch.private[1:]:
+                self.add(clear_bytes, own[k], flat[k].nbytes)
+            for k in launch.penalties:
+                own[k] = self.constant(np.zeros(1, launch.plan.dtype))
+            if launch.variant.phase:
+                own[launch.keys.index("call:tape")] = tapes[share]
+        self._add_kernels([self._kernel_task(launch, flat, own, *shares[k]) for k, own in enumerate([places, *others])])
+        for own, k in itertools.product(others, launch.private):
+            self.add(add_entries, places[k], own[k], flat[k].size, dtype=flat[k].dtype.name)
+
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """In turn, on this thread."""
+        for task in tasks:
+            self.add(*task)
 
     def _kernel_task(self, launch: Launch, flat: list[Any], places: list[Place], first: int, count: int) -> list[Any]:
         """Its address and its words, for a share of the rows."""

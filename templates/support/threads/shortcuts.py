@@ -15,19 +15,17 @@ import numpy as np
 from ..interface.calls import Result
 from ..interface.conversion import INDEX_TYPE, NUMBER_TYPES, plain_array
 from ..interface.sampling import seed_bits
-from .object_scripts import ObjectScript, numbers_of
-from .object_tasks import FIRST_ARGUMENT, can_handle_objects, script_chooser
-from .pool import once_in_process
-from .running import SMALL_WORKSPACE_BYTES
-from .script_writer import FIXED_OPTIONS, NeedsPython, ScriptWriter, needs_python_unless
-from .scripts import Place, Run, new_spares
+from .launches import Launch, Shares
+from .machine import CALLS_TO_A_SCRIPT
+from .object_scripts import NO_SCRIPT, ObjectScript, numbers_of, trying_scripts
+from .object_tasks import FIRST_ARGUMENT
+from .script_writer import FIXED_OPTIONS, ScriptWriter
+from .scripts import Place, Run, needs_python_unless
 
-#: One call in so many is noted, and a kind that is noted twice gets a script, which costs what that many calls save.
-CALLS_TO_A_NOTE, MOST_NOTES = 31, 256
+#: One call in so many is noted, and a kind of call that is noted twice gets a script.
+CALLS_TO_A_NOTE, MOST_NOTES = CALLS_TO_A_SCRIPT // 2, 256
 #: Each is tried in turn, the newest first.
 MOST_SHORTCUTS = 12
-#: The threads that can each keep their scratch for the next call.
-KEPT_SCRATCHES = 7
 #: The options that hold arrays, with the role of their keys.
 GROUP_ROLES = {"state": "start:", "noise": "noise:"}
 
@@ -72,6 +70,9 @@ class ShortcutWriter(ScriptWriter):
         #: The new arrays that the kernel writes, by key.
         self.owners: dict[str, Place] = {}
 
+    def can_share(self, launch: Launch, shares: Shares) -> bool:
+        return len(shares) <= launch.processors
+
     def constant(self, thing: Place, given: Any) -> None:
         needs_python_unless(is_constant(given))
         self.script.require_equal(thing, given)
@@ -104,15 +105,14 @@ class ShortcutWriter(ScriptWriter):
         for key, array in (run.results | {"call:sums": run.sums}).items():
             self.owners[key] = self.script.array(array)
         written = {key: numbers_of(owner) for key, owner in self.owners.items()}
-        self.add_run(self.launch_of(run, has_threads=True), run, {**places, **written})
-        needs_python_unless(self.script.scratch_bytes <= SMALL_WORKSPACE_BYTES)
+        self.add_run(self.launch_of(run), run, {**places, **written})
 
     def loss(self) -> Place:
         return self.script.number(numbers_of(self.owners["call:sums"]), self.forward.dtype)
 
     def array_like(self, run: Run, array: Any) -> Place:
         """The counterpart of one that the rehearsal gave."""
-        for key, result in run.results.items():
+        for key, result in (run.results | {"call:sums": run.sums}).items():
             if array is result:
                 return self.owners[key]
         needs_python_unless(type(array) is np.ndarray and array.base is run.sums and array.flags.c_contiguous)
@@ -145,7 +145,7 @@ class PublicCallWriter(ShortcutWriter):
         options = {name: inputs[name] for name in FIXED_OPTIONS if name in inputs and name not in keys}
         blanks = [*map(self._blanks, groups), self._blanks(keys) | options, *arguments[1 + len(dicts) :]]
         run, given = self.rehearse(lambda twin: twin.call(function, *blanks))
-        self.run_into_new_arrays(run, self.inputs_of(run))
+        self.run_into_new_arrays(run, self.inputs_of(self.launch_of(run), run))
         if vector:
             self._arrays(run, given)
         else:
@@ -215,6 +215,24 @@ class PublicCallWriter(ShortcutWriter):
         )
 
 
+def objective_script(interface: Any, plan: Any, arrays: dict[str, np.ndarray]) -> Callable[[np.ndarray], Any] | None:
+    """From a flat vector of the parameters in `plan.places` to the sums. The other arrays have been checked."""
+    model = plan.model
+    if model.has_mesh or model.has_pools or model.has_differences:
+        return None
+    with contextlib.suppress(*NO_SCRIPT):
+        writer = ShortcutWriter(interface, plan)
+        run, (sums, _) = writer.rehearse(lambda twin: twin.run(plan, arrays))
+        script, size = writer.script, plan.dtype.itemsize
+        script.require_array(vector := script.owned(Place(FIRST_ARGUMENT)), np.empty(plan.columns, plan.dtype))
+        starts = {name: place.start * size for name, (place, _) in plan.places.items()}
+        writer.run_into_new_arrays(run, {name: numbers_of(vector).after(start) for name, start in starts.items()})
+        script.owned(writer.array_like(run, sums))
+        script.finish()
+        return trying_scripts([script], lambda _: None)
+    return None
+
+
 class Shortcuts:
     """`owner.call` starts as `slowly`, and becomes a built-in function that first tries the scripts."""
 
@@ -222,8 +240,8 @@ class Shortcuts:
         self.owner, self.in_python, self.writer = owner, in_python, writer
         self.calls, self.period = 0, CALLS_TO_A_NOTE
         self.notes: dict[Any, int] = {}
-        #: Each script with its address, and the kind of call that it makes.
-        self.scripts: list[tuple[ObjectScript, int, Any]] = []
+        #: Each with the kind of call that it makes.
+        self.scripts: list[tuple[ObjectScript, Any]] = []
 
     def slowly(self, *arguments: Any) -> Any:
         self.calls += 1
@@ -235,22 +253,19 @@ class Shortcuts:
             self.notes.clear()
         kind = tuple(map(kind_of_argument, arguments))
         self.notes[kind] = count = self.notes.get(kind, 0) + 1
-        if count == 2 and can_handle_objects():
-            # Compiling takes a thread, and none can start while Python exits.
-            with contextlib.suppress(NeedsPython, RuntimeError):
+        if count == 2:
+            with contextlib.suppress(*NO_SCRIPT):
                 self._add(self.writer(self.owner, *arguments).script, kind)
         return result
 
     def _add(self, script: ObjectScript, kind: Any) -> None:
-        spares = once_in_process("spares of shortcuts", lambda: new_spares(KEPT_SCRATCHES))
-        scripts = [(script, script.sealed(spares), kind), *self.scripts]
+        script.finish()
+        scripts = [(script, kind), *self.scripts]
         if len(scripts) > MOST_SHORTCUTS:
             # With more kinds than that in turn, most scripts would be written in vain.
-            self.notes.pop(scripts.pop()[2], None)
+            self.notes.pop(scripts.pop()[1], None)
             self.period = 2 * self.period + 1
-        rows = [word for own, address, _ in scripts for word in (address, own.slots)]
-        table = np.array([max(rows[1::2]), *rows], np.int64)
-        self.scripts, self.owner.call = scripts, functools.partial(script_chooser(), table, scripts, self.slowly)
+        self.scripts, self.owner.call = scripts, trying_scripts([own for own, _ in scripts], self.slowly)
 
 
 def with_shortcuts(interface: Any) -> None:

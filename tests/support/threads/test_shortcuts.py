@@ -1,5 +1,6 @@
 """A repeated call skips Python, and gives the objects and the bits that Python does, or its error."""
 
+import copy
 import gc
 import sys
 import tracemalloc
@@ -191,6 +192,27 @@ def test_shares_on_several_threads_and_callers_on_several():
         assert all(callers.map(calls, np.linspace(0, 1, 6)))
 
 
+def test_shares_that_python_hands_to_a_script():
+    pair = Pair(Effects, WORK_FOR_A_THREAD=1, allowed_processors=lambda: 4)
+    pair.quick.CALLS_TO_A_SCRIPT, pair.plain.CALLS_TO_A_SCRIPT = 1, 0
+    inputs = {name: np.tile(own, 5).tolist() for name, own in INPUTS.items()} | {"threads": 3}
+    for gain in range(3):
+        assert not pair.skips_python("gradient", PARAMS | {"gain": gain}, **inputs)
+        pair.quick.INTERFACE.engine.threads.run_shares = None
+
+
+def test_an_objective_and_its_copies():
+    pair = Pair(Effects)
+    pair.quick.CALLS_TO_A_SCRIPT, pair.plain.CALLS_TO_A_SCRIPT = 1, 0
+    quick, plain = (own.objective(PARAMS, wrt="effect", **INPUTS) for own in (pair.quick, pair.plain))
+    for x in np.ones(3), np.arange(3.0), np.arange(6.0)[::2], [1, 2, 4]:
+        assert_alike(quick(x), plain(x))
+    assert quick.calls == 2
+    other = copy.copy(quick)
+    other.arrays = quick.arrays | {"gain": np.array(2.0)}
+    assert other(x)[0] != quick(x)[0]
+
+
 def test_draws_follow_the_seed():
     pair, params = Pair(Walk, "float32"), {"pull": 0.5, "sigma": 0.3}
     pair.learn("gradient", params, samples=7, steps=3, seed=0)
@@ -225,6 +247,20 @@ def test_every_function_of_a_recurrent_model(dtype, batch):
         inputs["label"] = np.where(np.arange(4) < (lengths := np.array([2, 4, 1]))[:, None], label, -1)
         assert pair.skips_python("gradient", params, lengths=lengths, **inputs)
         assert not pair.skips_python("gradient", params, lengths=np.array([2, 0, 1]), **inputs)
+
+
+@SLOW
+def test_ragged_shares_and_those_of_a_pullback():
+    pair = Pair(tagger_model(), WORK_FOR_A_THREAD=1, allowed_processors=lambda: 4)
+    pair.quick.CALLS_TO_A_SCRIPT, pair.plain.CALLS_TO_A_SCRIPT = 1, 0
+    params, reals, label = problem((7,), H=70)
+    inputs = as_inputs(reals, label, threads=3)
+    pair.learn("gradient", params, lengths=np.full(7, 4), **inputs)
+    assert pair.skips_python("gradient", params, lengths=np.array([2, 4, 1, 3, 3, 1, 4]), **inputs)
+    for gain in range(1, 4):
+        calls = (own.vjp(params | {"gain": gain}, **inputs) for own in (pair.quick, pair.plain))
+        assert_alike(*(pullback(result.outputs) for result, pullback in calls))
+        pair.quick.INTERFACE.engine.threads.run_shares = None
 
 
 @SLOW
