@@ -26,6 +26,8 @@ _MEMORY = 16
 _VANISHED = sympy.Rational(1, 10**30)
 #: A slope is resolved down to this share of its value's size.
 _SHARE_OF_VALUE = sympy.Rational(1, 2**10)
+#: All the substeps that miss the tolerance may together do so by this factor, beside the largest size of the value.
+_MOST_MISSED = 10
 _GOLDEN = 0.6180339887498949
 
 
@@ -89,6 +91,17 @@ class Gauge:
             ratio = divide(absolute(own.error), of_slopes[key])
             ratios.append(where(ew.isnan(ratio), 0, ratio))
         return largest(ratios)
+
+    def is_blurred(self, values: Iterable[Measured], ratio: Node) -> Node:
+        """Whether the substeps so far that had to miss the tolerance, being as short as they can be, cost too much."""
+        is_forced, excesses = ew.logical_and(self.accepted, ew.greater(ratio, 1)), []
+        for own in values:
+            missed = STATE(Role.HELD, f"missed:{len(self.recurrences)}", own.error.shape, Level.STEP)
+            leaving = add(missed, where(is_forced, absolute(own.error), 0))
+            self.recurrences[missed] = Recurrence(arrays.zeros(missed.shape), leaving)
+            allowed = multiply(multiply(_MOST_MISSED, self.tolerance), self._peak(absolute(own.after)))
+            excesses.append(where(ew.greater(missed, allowed), 1, 0))
+        return ew.greater(largest(excesses), 0)
 
     def _allowed(self, measured: Mapping[Node, Measured], floors: Mapping[Node, Node]) -> dict[Node, Node]:
         sizes = {key: maximum(absolute(own.before), absolute(own.after)) for key, own in measured.items()}

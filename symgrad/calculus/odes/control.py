@@ -39,8 +39,8 @@ _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.8, 0.1, 10
 #: A substep is stretched by up to so much, to end with its step.
 _STRETCH = 1.15
 #: What grows from 0 as a high power of time has no relative accuracy at first. So many of a step's substeps may miss
-#: the tolerance while they are as short as they can be.
-_MOST_FORCED = 128
+#: the tolerance while they are as short as they can be. The second number holds where their errors are added up.
+_MOST_FORCED, _MOST_COUNTED = 128, 8192
 #: Switches closer than these shares of the time, and of the step, are not told apart. By dtype.
 _MARGINS = {"float64": (2.0**-44, 2.0**-60), "float32": (2.0**-21, 2.0**-40)}
 
@@ -52,8 +52,11 @@ def _smallest(values: Sequence[Node]) -> Node:
 class Control:
     """`steps` is the size of the arrays that hold each row's steps. `values` says what the mesh has in this attempt."""
 
-    def __init__(self, steps: sympy.Symbol, switches: Sequence[Switch], dtype: str, is_periodic: bool) -> None:
+    def __init__(
+        self, steps: sympy.Symbol, switches: Sequence[Switch], dtype: str, is_periodic: bool, may_pulse: bool
+    ) -> None:
         self.steps, self.switches, self.precision = steps, switches, Precision.of(dtype)
+        self.may_pulse = may_pulse
         self.first_share = _FIRST_SHARE if is_periodic else 1
         self.inputs = starts, lengths, self.count = [
             INPUT(Role.DATA, name, shape, Level.ROW)
@@ -72,6 +75,7 @@ class Control:
             "late",
             "last",
             "passed",
+            "blurred",
         )
         self.state = {name: STATE(Role.HELD, f"control:{name}", (), Level.STEP) for name in names}
         self.is_running = ew.equal(mesh.HALTED, 0)
@@ -86,6 +90,8 @@ class Control:
         #: Whether this is a substep of no length, which ends at a moving switch.
         self.is_passing = not_equal(self.pending, 0)
         self.length, self.is_closing = self._length()
+        #: Whether it would end the row's last step.
+        self.is_ending = logical_and(self.is_closing, ew.greater_equal(add(self.state["finished"], 1), self.count))
         end = add(self.now, self.length)
         self.latest = maximum(subtract(end, self._margin_at(end)), self.beyond)
         self.values = {
@@ -131,8 +137,10 @@ class Control:
 
     @functools.cached_property
     def _shortest(self) -> Node:
-        eps = self.precision.eps
-        return maximum(multiply(4 * eps, self.state["elapsed"]), multiply(eps**3, self.whole))
+        """Where a rate may pulse in time, the stages must also be told apart by that."""
+        eps, elapsed = self.precision.eps, self.state["elapsed"]
+        size = maximum(elapsed, absolute(self.now)) if self.may_pulse else elapsed
+        return maximum(multiply(4 * eps, size), multiply(eps**3, self.whole))
 
     def _length(self) -> tuple[Node, Node]:
         """And whether that ends the step. It goes no further than the tangent of any switch's gap takes to reach 0."""
@@ -174,7 +182,9 @@ class Control:
         accepted = logical_and(self.is_running, is_good)
         return accepted, logical_and(accepted, self.is_closing)
 
-    def recurrences(self, ratio: Node, order: int, is_stiff: Node | None) -> dict[Node, Recurrence]:
+    def recurrences(
+        self, ratio: Node, order: int, is_stiff: Node | None, is_blurred: Node | None
+    ) -> dict[Node, Recurrence]:
         state, length, (accepted, is_last) = self.state, self.length, self.verdict(ratio)
         has_moved = logical_and(accepted, logical_not(self.is_passing))
         factor = multiply(_SAFETY, _inverse_root(ratio, order))
@@ -189,7 +199,9 @@ class Control:
             proposal = where(less(share, 1), minimum(proposal, secant), proposal)
         misses = logical_and(self.is_running, logical_not(ew.less_equal(ratio, 1)))
         misses = logical_and(misses, ew.less_equal(length, multiply(2, self._shortest)))
-        is_hopeless = logical_or(logical_not(accepted), ew.greater_equal(state["forced"], _MOST_FORCED))
+        is_hopeless = logical_or(
+            logical_not(accepted), ew.greater_equal(state["forced"], _MOST_COUNTED if is_blurred else _MOST_FORCED)
+        )
 
         def counted(name: str, condition: Node) -> Node:
             return add(state[name], where(condition, 1, 0))
@@ -203,6 +215,7 @@ class Control:
             "turns": counted("turns", self.is_running),
             "stiff": counted("stiff", logical_and(accepted, is_stiff)) if is_stiff else state["stiff"],
             "failed": counted("failed", logical_and(misses, is_hopeless)),
+            "blurred": counted("blurred", is_blurred) if is_blurred else state["blurred"],
             "late": where(has_moved, self.latest, self.before),
             "last": self.pending,
             "passed": where(has_moved, 0, maximum(state["passed"], self.pending)),
@@ -215,7 +228,7 @@ class Control:
 
     def report(self) -> Node:
         """What `support/interface/adaptive.py` reads of each row."""
-        names = "turns", "finished", "failed", "elapsed", "stiff", "attempts"
+        names = "turns", "finished", "failed", "elapsed", "stiff", "attempts", "blurred"
         return arrays.stack([final(self.state[name]) for name in names])
 
 

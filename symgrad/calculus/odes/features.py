@@ -33,7 +33,7 @@ _BEND, _SATURATED = 8, 750
 _APPROACH = 16
 #: Up to this exponent a power is as mild as a product.
 _MILD_POWER = 6
-_HUGE, _MOST_STRAIN = 2**100, 8
+_MOST_STRAIN = 8
 
 
 class _Track:
@@ -61,6 +61,7 @@ class _Strains:
             x: multiply(scattered(x, k), add(multiply(tolerance, absolute(x)), rounding))
             for k, x in enumerate(flow.states)
         }
+        self.huge = 1 / precision.tiny
         self.running, self.of_states = {mesh.NOW, *flow.states}, set(flow.states)
 
     def of(self, root: Node) -> Node | None:
@@ -124,7 +125,7 @@ class _Strains:
 
     def _turn(self, operand: Node) -> Node:
         """Away from the turn at 0, an operand may move as far as it is from there."""
-        track = self._track(maximum(minimum(operand, _HUGE), -_HUGE))
+        track = self._track(maximum(minimum(operand, self.huge), -self.huge))
         clearance = maximum(subtract(track.distance, track.bend), 0)
         beyond = maximum(subtract(clearance, _SATURATED), 0)
         reach = add(add(_TURN, clearance), multiply(_APPROACH, beyond))
@@ -142,6 +143,11 @@ class _Strains:
         n = constant_value(exponent)
         if n is None or not (n.is_integer and n.is_nonnegative):
             yield from self._pole(base)
+        if base in self.running and not (n is not None and n.is_number and n <= 2):
+            # Where it overflows, what reads it can no longer tell how far it is from a turn.
+            track, (start, *_, end) = self._track(base), self._values(absolute(ew.power(base, exponent)))
+            nearing = divide(add(track.movement, track.bend), multiply(_APPROACH, maximum(track.distance, 0)))
+            yield where(greater(maximum(start, end), self.huge), nearing, 0)
         if base in self.running and not (n is not None and n.is_number and abs(n) <= _MILD_POWER):
             # This is the bend of exponent · log(base), where the power is largest.
             track, n_here = self._track(base), self._values(exponent)[0]

@@ -11,6 +11,8 @@ import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import sympy
+
 from ...errors import ModelError
 from ...ir import INPUT, STATE, Equations, Level, Node, Recurrence, Role, Specification, reachable, topological_order
 from ...ir.lengths import clocks_in
@@ -69,12 +71,14 @@ def mesher_of(model: Specification) -> Mesher | None:
     if "time" in model.stacked_clocks:
         raise _refusal(system, "a stack over time holds a value for each step, and none for substeps", None)
     switches, name = switches_in(flow), "steps_" + "_" * max((len(size.name) for size in model.sizes), default=0)
-    is_periodic = any(x is mesh.NOW or x.op in (ew.sin, ew.cos, ew.tan) for x in within_the_step(flow.rates.values()))
-    control = Control(size_symbol(name), switches, model.options["dtype"], is_periodic)
+    read = within_the_step(flow.rates.values())
+    is_periodic = any(x is mesh.NOW or x.op in (ew.sin, ew.cos, ew.tan) for x in read)
     # A curved gap is integrated like a rate, so that no substep is long enough to hold two of its roots.
     gaps = {ew.stop_gradient(own.gap): own.slope for own in switches if not own.is_affine}
     flow = between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches)
     attempt = _Attempt(system, flow.stable())
+    may_pulse = bool(attempt.strain) and mesh.NOW in read
+    control = Control(size_symbol(name), switches, model.options["dtype"], is_periodic, may_pulse)
     equations, context = _without_context(system, attempt.controlled(control))
     return Mesher(_specification(model, _by_number(equations, control), control), context)
 
@@ -130,16 +134,23 @@ class _Attempt:
         equations = Equations(equations.results, self.recurrences | equations.recurrences)
         probed, slopes = self._probed(equations)
         gauge = Gauge(TOLERANCE, _IS_ACCEPTED, Precision.of(self.system.model.options["dtype"]))
-        ratio = gauge.ratio(self.values, slopes)
+        ratio, is_blurred = gauge.ratio(self.values, slopes), None
         if self.strain:
             # It grows with the length itself, and an error with this power of it.
             ratio = maximum(ratio, ew.power(self.strain, self.scheme.order))
+            # Only the end shows what a value that grew from 0 is to be compared with.
+            is_blurred = ew.logical_and(control.is_ending, gauge.is_blurred(self.values.values(), ratio))
+            ratio = where(is_blurred, sympy.oo, ratio)
         accepted, is_last = (where(condition, 1, 0) for condition in control.verdict(ratio))
         outputs = {_output_for(x): x for x in (*control.values, mesh.IS_LAST)}
         # As a real number, it is written a block at a time.
         outputs[_output_for(mesh.NUMBER)] = control.state["finished"]
         outputs[_output_for(mesh.SUBSTEP)] = where(_IS_ACCEPTED, mesh.SUBSTEP, 0)
-        rules = probed.recurrences | gauge.recurrences | control.recurrences(ratio, self.scheme.order, self.is_stiff)
+        rules = (
+            probed.recurrences
+            | gauge.recurrences
+            | control.recurrences(ratio, self.scheme.order, self.is_stiff, is_blurred)
+        )
         whole = Equations(outputs | {_REPORT: control.report()}, rules)
         return _with_values(_with_values(whole, {_ACCEPTED: accepted, mesh.IS_LAST: is_last}), control.values)
 

@@ -25,7 +25,8 @@ PATIENCE, MOST_FORESEEN, MOST_ATTEMPTS = 30_000, 10**8, 2**22
 class Report(NamedTuple):
     """For each row: its attempts, its finished steps, if it gave up, and how far it is in the next step.
 
-    Then come the substeps that stability held back, and the attempts within that next step.
+    Then come the substeps that stability held back, the attempts within that next step, and whether a feature was too
+    brief to resolve.
     """
 
     turns: Any
@@ -34,6 +35,7 @@ class Report(NamedTuple):
     elapsed: Any
     stiff: Any
     attempts: Any
+    blurred: Any
 
 
 class Search:
@@ -148,7 +150,8 @@ def more_room(plan: Plan, inputs: dict[str, np.ndarray], report: Report, width: 
         (beyond >= PATIENCE_WHEN_STIFF) & (report.stiff > width / 8) & (foreseen > MOST_WHEN_STIFF + 20 * shape[1])
     )
     is_endless = (beyond >= MOST_ATTEMPTS) | ((beyond >= PATIENCE) & ~(foreseen < MOST_FORESEEN))
-    for is_refused, problem in ((report.failed > 0, STUCK), (is_stiff, STIFF), (is_endless, ENDLESS)):
+    faults = {BLURRED: report.blurred > 0, STUCK: report.failed > 0, STIFF: is_stiff, ENDLESS: is_endless}
+    for problem, is_refused in faults.items():
         for k in np.flatnonzero(is_refused)[:1]:
             example = rows[k] * plan.examples // shape[0]
             place = f"t = {now[k]:.9g}" + (f" in example {example}" if plan.batch is not None else "")
@@ -161,6 +164,9 @@ STUCK = (
     "{name} cannot be solved past {place}, where no substep is short enough: a state blows up there, or a rate is not "
     'finite, or under "rosenbrock" its slope. Check the parameters and the starts, bound them with lower= and upper=, '
     "or end the times earlier"
+)
+BLURRED = (
+    "{name} has a pulse before {place} that is too brief for its times to resolve: widen it, or write it as a `.jump`"
 )
 STIFF = (
     "{name} is stiff at {place}, and would take about {count} explicit substeps: declare it with "

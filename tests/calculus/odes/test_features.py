@@ -26,6 +26,7 @@ PULSES = {
         lambda t, c, w: (sg.sin((t - c) * PI / 100) ** 2) ** (1 / w),
         lambda c, w: 100 * special.beta(1 / w + 0.5, 0.5) / PI,
     ),
+    "a plateau": (lambda t, c, w: sg.exp(-(((t - c) / w) ** 100)), lambda c, w: 2 * w * special.gamma(1.01)),
     "a transit at the start": (lambda t, c, w: sg.exp(5 * sg.log(t / w) - t / w), lambda c, w: 120 * w),
     "two decays": (lambda t, c, w: sg.exp(-t / w) - sg.exp(-2 * t / w), lambda c, w: w / 2),
     "a brief winner": (
@@ -83,6 +84,22 @@ def test_no_pulse_is_missed(kind, reads, scheme):
 def test_a_jacobian_that_is_not_finite_is_refused():
     with pytest.raises(ValueError, match='under "rosenbrock" its slope'):
         shares_found(built(tank("a transit at the start", "state", "rosenbrock")), "a transit at the start")
+
+
+@pytest.mark.slow
+def test_a_pulse_that_the_times_cannot_resolve_is_refused_and_a_step_as_steep_is_not():
+    class Brief(sg.Model, dtype="float32"):
+        pulse, step, w, x = sg.param(), sg.param(), sg.data(), sg.state()
+        u = (sg.time - 47.1) / w
+        x.d = (pulse * sg.exp(-(u**2)) / w + step * sg.sigmoid(u)) * sg.dt
+        loss = x.final
+
+    module, params = sg.compile(Brief), {"pulse": 1, "step": 0}
+    for times in [0, 100], [0, 47.09, 100]:
+        assert module.gradient(params, w=1e-2, times=times).loss == pytest.approx(np.sqrt(PI), rel=1e-3)
+        assert module.gradient({"pulse": 0, "step": 1}, w=1e-5, times=times).loss == pytest.approx(52.9, rel=1e-4)
+        with pytest.raises(ValueError, match="too brief for its times"):
+            module.gradient(params, w=1e-5, times=times)
 
 
 def test_the_error_estimate_alone_misses_them(monkeypatch):
