@@ -21,6 +21,8 @@ PATIENCE_WHEN_STIFF, MOST_WHEN_STIFF = 1000, 100_000
 #: The same for any row, and the most attempts that one step gets in any case.
 PATIENCE, MOST_FORESEEN, MOST_ATTEMPTS = 30_000, 10**8, 2**22
 
+MESH_NUMBER, MESH_REPORT = "output:mesh number", "output:mesh report"
+
 
 class Report(NamedTuple):
     """For each row: its attempts, its finished steps, if it gave up, and how far it is in the next step.
@@ -53,18 +55,35 @@ class Search:
         self.constants["step count"] = np.array(plan.steps_on["time"], plan.dtype)
         wanted = ["step:is_last", *(key for key in plan.entry_point.inputs if key.startswith("step:"))]
         self.outputs = {key: f"output:mesh {key.partition(':')[2]}" for key in wanted if key != "step:count"}
-        self.number = "output:mesh number"
+        #: The most attempts that a row of the last call took.
+        self.most = 0
+
+    def inputs(self, plan: Plan, arrays: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Those of the second model."""
+        inputs = self.constants.copy()
+        for key in self.shared:
+            inputs[key] = arrays[key]
+        inputs["the tolerance"] = arrays["step:tolerance"]
+        inputs["step starts"] = arrays["step:start"].astype(plan.dtype, copy=False)
+        inputs["step lengths"] = arrays["step:length"].astype(plan.dtype, copy=False)
+        if "time" in plan.lengths:
+            inputs["step count"] = arrays[plan.lengths["time"]].astype(plan.dtype)
+        return inputs
 
     def plan_for(self, plan: Plan, mesher: Any, inputs: dict[str, np.ndarray], width: int) -> Plan:
         if (own := self.plans.get(key := (width, inputs["step count"].shape))) is None:
             own = Plan(mesher.model, "forward", {k: x.shape for k, x in inputs.items()}, (), width, None, plan.threads)
             choose_layout(own, TYPICAL_ATTEMPTS)
             # The others are not written.
-            wanted = {*self.outputs.values(), self.number, "output:mesh report"}
+            wanted = {*self.outputs.values(), MESH_NUMBER, MESH_REPORT}
             own.results = {key: shape for key, shape in own.results.items() if key in wanted}
             keep_pages(4 * own.result_bytes)
             self.plans = {key: own} | (self.plans if len(self.plans) < 32 else {})
         return own
+
+
+def search_for(plan: Plan, mesher: Any) -> Search:
+    return plan.others.get("search") or plan.others.setdefault("search", Search(plan, mesher))
 
 
 def rounded_width(width: float) -> int:
@@ -76,15 +95,8 @@ def adaptive_mesh(run: Callable[..., Any], mesher: Any, plan: Plan, arrays: dict
     """`run` runs the first model's kernels, and `mesher` is the second model."""
     if not (plan.steps_on["time"] and plan.rows):
         return even_mesh(plan, arrays)
-    search = plan.others.get("search") or plan.others.setdefault("search", Search(plan, mesher))
-    inputs = search.constants.copy()
-    for key in search.shared:
-        inputs[key] = arrays[key]
-    inputs["the tolerance"] = arrays["step:tolerance"]
-    inputs["step starts"] = arrays["step:start"].astype(plan.dtype, copy=False)
-    inputs["step lengths"] = arrays["step:length"].astype(plan.dtype, copy=False)
-    if "time" in plan.lengths:
-        inputs["step count"] = arrays[plan.lengths["time"]].astype(plan.dtype)
+    search = search_for(plan, mesher)
+    inputs = search.inputs(plan, arrays)
     by_sample = search.by_sample
     if "context" in plan.model.entry_points:
         own = plan.for_entry_point("context")
@@ -98,7 +110,7 @@ def adaptive_mesh(run: Callable[..., Any], mesher: Any, plan: Plan, arrays: dict
     if turns.shape == (1,) and not by_sample and "time" not in plan.lengths:
         results, turns = {key: own[0] for key, own in results.items()}, turns[0, ...]
     found = {key: results[output] for key, output in search.outputs.items()}
-    numbers = results[search.number].astype(np.intp)
+    numbers = results[MESH_NUMBER].astype(np.intp)
     if by_sample:
         return aligned_samples(plan, found, numbers, turns, window)
     if "step:number" in found:
@@ -121,9 +133,9 @@ def attempts_until_done(
         # A kernel stops writing where its rows are done.
         results = {key: np.zeros(shape, plan.dtype) for key, shape in own.results.items()}
         mesher.engine.run(own, own.defaults | inputs, results, None)
-        turns, finished = (report := results["output:mesh report"])[..., 0], report[..., 1]
+        turns, finished = (report := results[MESH_REPORT])[..., 0], report[..., 1]
         if (finished == inputs["step count"]).all() if turns.ndim else finished.item() == inputs["step count"].item():
-            most = int(turns.max() if turns.ndim else turns.item())
+            search.most = most = int(turns.max() if turns.ndim else turns.item())
             if width != search.width or most < 0.8 * width - 4:
                 search.width = rounded_width(1.05 * most + 2)
             return results, turns, most

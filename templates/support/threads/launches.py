@@ -110,7 +110,7 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows, variant = self.plan.rows, self._variant_for(count)
+        rows, variant = self.plan.rows, self.variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
         if (
             self.plan.model.has_time
@@ -128,7 +128,7 @@ class Launch:
         )
         return self.choices.setdefault(count, (kernel, needed))
 
-    def _variant_for(self, count: int) -> Variant:
+    def variant_for(self, count: int) -> Variant:
         one_row = count == 1 and self.plan.rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         return self.variant._replace(one_row=one_row)
 
@@ -137,7 +137,7 @@ class Launch:
         if count not in self.tape_sizes:
             known = {"call:settings": self.settings, "call:window": self.plan.window}
             probe = (*(known.get(key, NO_WORKSPACE) for key in self.keys), NO_WORKSPACE, NO_MAILBOX)
-            kernel = self.compiled(self.plan, self._variant_for(count), self.keys)
+            kernel = self.compiled(self.plan, self.variant_for(count), self.keys)
             self.tape_sizes[count] = kernel(probe, SIZE_OF_KEPT, count), kernel(probe, 0, count)
         return self.tape_sizes[count]
 

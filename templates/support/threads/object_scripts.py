@@ -63,6 +63,7 @@ class ObjectScript(Script):
     """The place of an object is its address. The last one that it makes is its result."""
 
     address: int
+    most_scratch_bytes = SMALL_WORKSPACE_BYTES
 
     def __init__(self, threads: Threads) -> None:
         needs_python_unless(can_handle_objects())
@@ -148,7 +149,7 @@ class ObjectScript(Script):
             self.called(self.threads.take_back, worker)
 
     def finish(self) -> None:
-        needs_python_unless(self.scratch_bytes <= SMALL_WORKSPACE_BYTES)
+        needs_python_unless(self.scratch_bytes <= self.most_scratch_bytes)
         self.address = self.sealed(once_in_process("spares of scripts", lambda: new_spares(KEPT_SCRATCHES)))
 
 

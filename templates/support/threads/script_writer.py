@@ -24,7 +24,8 @@ from .scripts import NeedsPython, Place, Rehearsal, Run, Script, copy_bytes, nee
 #: A later start than this is left to Python, by the dtype's size in bytes.
 LATEST_START = {4: 2**23, 8: 2**30}
 #: Options that reach a kernel only through its plan and its constants, and what those become.
-FIXED_OPTIONS, FIXED_INPUTS = ("steps", "threads", "samples", "duration", "training"), ("step:dt", "option:training")
+FIXED_OPTIONS = ("steps", "threads", "samples", "duration", "training", "tolerance")
+FIXED_INPUTS = ("step:dt", "option:training")
 
 
 class ScriptWriter:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,11 @@ def is_constant(given: Any) -> bool:
     return given is None or type(given) is str or type(given) in NUMBER_TYPES
 
 
+def with_own_dicts(arguments: Iterable[Any]) -> list[Any]:
+    """A call takes the options out of its inputs."""
+    return [dict(own) if type(own) is dict else own for own in arguments]
+
+
 def plain_reals(dtype: np.dtype, given: Any) -> np.ndarray | None:
     return None if (array := plain_array(given, dtype)) is None else np.asarray(array, order="C")
 
@@ -60,6 +65,8 @@ def seed_as_array(seed: Any) -> np.ndarray:
 
 class ShortcutWriter(ScriptWriter):
     script: ObjectScript
+    #: Whether a script has only the room that recent calls needed, so that it is written anew if it keeps stopping.
+    can_be_outgrown = False
 
     def __init__(self, interface: Any, plan: Any) -> None:
         super().__init__(interface, plan, ObjectScript(interface.engine.threads))
@@ -144,7 +151,7 @@ class PublicCallWriter(ShortcutWriter):
             self.places["call:seed"] = numbers_of(seed)
         options = {name: inputs[name] for name in FIXED_OPTIONS if name in inputs and name not in keys}
         blanks = [*map(self._blanks, groups), self._blanks(keys) | options, *arguments[1 + len(dicts) :]]
-        run, given = self.rehearse(lambda twin: twin.call(function, *blanks))
+        run, given = self.rehearse(lambda twin: twin.call(function, *with_own_dicts(blanks)))
         self.run_into_new_arrays(run, self.inputs_of(self.launch_of(run), run))
         if vector:
             self._arrays(run, given)
@@ -236,7 +243,7 @@ def objective_script(interface: Any, plan: Any, arrays: dict[str, np.ndarray]) -
 class Shortcuts:
     """`owner.call` starts as `slowly`, and becomes a built-in function that first tries the scripts."""
 
-    def __init__(self, owner: Any, in_python: Callable[..., Any], writer: Callable[..., ShortcutWriter]) -> None:
+    def __init__(self, owner: Any, in_python: Callable[..., Any], writer: type[ShortcutWriter]) -> None:
         self.owner, self.in_python, self.writer = owner, in_python, writer
         self.calls, self.period = 0, CALLS_TO_A_NOTE
         self.notes: dict[Any, int] = {}
@@ -247,20 +254,20 @@ class Shortcuts:
         self.calls += 1
         if self.calls % self.period:
             return self.in_python(*arguments)
-        # A call takes the options out of its inputs. Only one that succeeds is noted.
-        result = self.in_python(*(dict(own) if type(own) is dict else own for own in arguments))
+        # Only one that succeeds is noted.
+        result = self.in_python(*with_own_dicts(arguments))
         if len(self.notes) > MOST_NOTES:
             self.notes.clear()
         kind = tuple(map(kind_of_argument, arguments))
         self.notes[kind] = count = self.notes.get(kind, 0) + 1
-        if count == 2:
+        if count == 2 or (self.writer.can_be_outgrown and count > 2 and count.bit_count() == 1):
             with contextlib.suppress(*NO_SCRIPT):
                 self._add(self.writer(self.owner, *arguments).script, kind)
         return result
 
     def _add(self, script: ObjectScript, kind: Any) -> None:
         script.finish()
-        scripts = [(script, kind), *self.scripts]
+        scripts = [(script, kind), *(own for own in self.scripts if own[1] != kind)]
         if len(scripts) > MOST_SHORTCUTS:
             # With more kinds than that in turn, most scripts would be written in vain.
             self.notes.pop(scripts.pop()[1], None)
