@@ -61,6 +61,7 @@ class _Strains:
             x: multiply(scattered(x, k), add(multiply(tolerance, absolute(x)), rounding))
             for k, x in enumerate(flow.states)
         }
+        self.poles: dict[Node, Node | None] = {}
         self.huge = 1 / precision.tiny
         self.running, self.of_states = {mesh.NOW, *flow.states}, set(flow.states)
 
@@ -74,17 +75,50 @@ class _Strains:
         return self.known.get(root)
 
     def _of_node(self, node: Node) -> Node | None:
-        strains = [self.known.get(x) for x in node.operands]
+        if not node.operands:
+            return None
+        if not (found := list(self._own(node))) and (form := _in_plainer_terms(node)):
+            strain = self.of(form)
+            self.poles[node] = self.poles.get(form)
+            return strain
+        strains, poles = self._of_operands(node, self.known), self._of_operands(node, self.poles)
+        strains += [largest(where(ew.isnan(x), 0, minimum(x, _MOST_STRAIN)) for x in found)] if found else []
+        # A function makes a jump or a notch of a pole, as in atan(y / x), which no substep may then pass.
+        is_quotient = node.op in (ew.divide, ew.power)
+        squashed = poles[1:] if is_quotient else poles if found else []
+        strains += [where(greater(pole, 0), sympy.oo, 0) for pole in squashed if pole]
+        self.poles[node] = self._passed_poles(node, poles) if is_quotient or not found else None
+        return _largest_of(strains)
+
+    def _of_operands(self, node: Node, table: dict[Node, Node | None]) -> list[Node | None]:
+        """A branch that is not taken may be as wild as it likes."""
+        found = [table.get(x) for x in node.operands]
         if node.op is ew.where:
-            # A branch that is not taken may be as wild as it likes.
             truths = self._values(where(node.operands[0], 1, 0))
             for k, taken in (1, truths), (2, [subtract(1, x) for x in truths]):
-                strains[k] = (own := strains[k]) and multiply(largest(taken), own)
-        if found := list(self._own(node)):
-            strains.append(largest(where(ew.isnan(x), 0, minimum(x, _MOST_STRAIN)) for x in found))
-        elif form := _in_plainer_terms(node):
-            return self.of(form)
-        return _largest_of(strains)
+                found[k] = (own := found[k]) and where(greater(largest(taken), 0), own, 0)
+        return found
+
+    def _passed_poles(self, node: Node, poles: list[Node | None]) -> Node | None:
+        """1 if it passes through infinity in this substep. A factor that passes through 0 is taken to cancel that."""
+        a, b = node.operands[0], node.operands[-1]
+        if node.op is ew.power:
+            n = constant_value(b)
+            return self._passes_zero(a) if n is not None and n.is_negative else poles[0]
+        if node.op is ew.divide:
+            poles = [poles[0], self._passes_zero(b)]
+        if node.op in (multiply, ew.divide) and a is not b:
+            for k, other in enumerate((b, a)):
+                if (pole := poles[k]) and (zero := self._passes_zero(other)):
+                    poles[k] = multiply(pole, subtract(1, zero))
+        return _largest_of(poles)
+
+    def _passes_zero(self, node: Node) -> Node | None:
+        if node not in self.running:
+            return None
+        track = self._track(node)
+        is_clear = greater(absolute(track.start), 2**40 / self.huge)
+        return largest([where(ew.logical_and(is_clear, ew.less_equal(track.distance, 0)), 1, 0)])
 
     def _own(self, node: Node) -> Iterator[Node]:
         op = node.op

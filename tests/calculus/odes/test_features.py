@@ -102,6 +102,25 @@ def test_a_pulse_that_the_times_cannot_resolve_is_refused_and_a_step_as_steep_is
             module.gradient(params, w=1e-5, times=times)
 
 
+@pytest.mark.parametrize(
+    "inflow",
+    [
+        lambda u: sg.atan(1 / u),
+        pytest.param(lambda u: sg.exp(-((1e-6 / u) ** 2)), marks=pytest.mark.slow),
+        pytest.param(lambda u: 1 / (1 + 1e-9 * u**-2), marks=pytest.mark.slow),
+    ],
+)
+def test_a_pole_that_a_function_hides_is_not_passed(inflow):
+    class Bearing(sg.Model):
+        c, x = sg.param(), sg.state()
+        x.init, x.d = 1, inflow(sg.time - c) * sg.dt
+        loss = x.final
+
+    for c in 0.5, 0.731:
+        with pytest.raises(ValueError, match=f"past t = {c}"):
+            built(Bearing).gradient({"c": c}, duration=1, steps=1)
+
+
 def test_the_error_estimate_alone_misses_them(monkeypatch):
     monkeypatch.setattr(mesher, "strain_of", lambda *_: None)
     assert np.median(shares_found(sg.compile(tank("a bell", "time"), backend="numpy"), "a bell", 5)) < 1e-3
@@ -112,7 +131,8 @@ def test_a_pole_that_cancels_is_passed_and_a_branch_that_is_not_taken_costs_noth
         a, v, x = sg.param(), sg.state(), sg.state()
         v.init, v.d = -1, sg.dt
         burst = sg.where(sg.time < 0, sg.sin(1e12 * sg.time), 0)
-        x.d = (a * v / (1 - sg.exp(-v)) - a * v / 2 + burst) * sg.dt
+        gate, same = v / (1 - sg.exp(-v)), 1 / (1 - sg.exp(-v)) * v
+        x.d = (a * (gate * sg.exp(gate - same) - v / 2) + burst) * sg.dt
         loss = x.final
 
     # The integral of (v / 2) coth(v / 2) from -1 to 1.
