@@ -224,6 +224,9 @@ def _by_number(equations: Equations, control: Control) -> Equations:
 
 
 def _specification(model: Specification, equations: Equations, control: Control) -> Specification:
+    # The stable forms know the length of a substep by its name.
+    _, length, _ = equations.results[_output_for(mesh.SUBSTEP)].operands
+    equations = dataclasses.replace(equations, names={length: mesh.SUBSTEP.leaf.key})
     order = equations.order()
     declared = (Role.PARAM, Role.DATA, Role.STATE)
     leaves = {x.leaf.name: x for x in order if x.op in (INPUT, STATE) and x.leaf.role in declared}

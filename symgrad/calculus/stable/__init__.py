@@ -14,7 +14,7 @@ import sympy
 from sympy import cosh, erf, erfc, exp, log, tanh
 
 from ...ir import INPUT, Equations, Level, Node, Role, constant_value, from_sympy
-from ...ir.operations import arrays, elementwise, logarithms
+from ...ir.operations import arrays, elementwise, logarithms, mesh
 from ...ir.operations.elementwise import x, y
 from ...ir.operations.softmax import log_softmax, logsumexp, softmax
 from . import definite
@@ -242,7 +242,8 @@ def stabilise(equations: Equations) -> tuple[Equations, list[str]]:
             return inner and arrays.viewed(picked, inner)
         return by_identity(_log(node), Use.FACTORS)
 
-    exponents = Exponents(logarithm)
+    lengths = {mesh.SUBSTEP, *(node for node, name in equations.names.items() if name == mesh.SUBSTEP.leaf.key)}
+    exponents = Exponents(logarithm, lengths=lengths)
 
     def stable_form(node: Node) -> Node | None:
         form = by_identity(node, Use.PLAIN, Use.MULTIPLES, Use.FACTORS)

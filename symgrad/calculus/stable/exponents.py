@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import sympy
 
-from ...ir import INPUT, Node, Role, constant, constant_value, topological_order
+from ...ir import INPUT, Level, Node, Role, constant, constant_value, topological_order
 from ...ir.operations import arrays, elementwise, product
 from ...ir.operations.arrays import broadcast, gather, sum_of, unstretched
 from ...ir.operations.elementwise import add, divide, equal, exp, expm1, less, log, multiply, negative, subtract, where
@@ -60,6 +60,11 @@ def _can_be_vast(mantissa: Node) -> bool:
     return grows and not any(map(is_shift, parts))
 
 
+def _has_only_coefficients(value: Node, level: Level) -> bool:
+    """Whether its exponentials are all taken outside this level, as in exp(k) + x. A shift would slow every point."""
+    return all(part.level < level for part in topological_order([value]) if part.op in (exp, weighted_exp))
+
+
 def _shift(largest: Node) -> Node:
     """Any number would do, so it needs no derivative."""
     return elementwise.stop_gradient(where(less(elementwise.absolute(largest), sympy.oo), largest, 0))
@@ -73,14 +78,17 @@ def is_shift(node: Node) -> bool:
 class Exponents:
     """`known` gives the stable logarithm of a positive value other than an exponential, if it has one.
 
-    An `eager` one splits every sum that holds an exponential, whatever that costs.
+    An `eager` one splits every sum that holds an exponential, whatever that costs. None looks into a product with one
+    of the `lengths` of a substep: that is added to a state, which has no exponent, and each stage would nest the last.
     """
 
-    def __init__(self, known: Callable[[Node], Node | None] | None = None, eager: bool = False) -> None:
-        self.known, self.is_eager = known, eager
+    def __init__(
+        self, known: Callable[[Node], Node | None] | None = None, eager: bool = False, lengths: Container[Node] = ()
+    ) -> None:
+        self.known, self.is_eager, self.lengths = known, eager, lengths
         #: What finds only the exponentials that are written out. They alone can overflow.
-        self.written: Exponents = Exponents(eager=eager) if known else self
-        self.eager: Exponents = self if eager else Exponents(known, eager=True)
+        self.written: Exponents = Exponents(None, eager, lengths) if known else self
+        self.eager: Exponents = self if eager else Exponents(known, True, lengths)
         self.split = functools.cache(self._split)
 
     def logarithm(self, node: Node) -> Node | None:
@@ -102,6 +110,8 @@ class Exponents:
         while divisor.op is gather:
             divisor = divisor.operands[0]
         above = self.written.split(node.operands[0]) if divisor.op in (add, sum_of) else None
+        if above and above.exponent.level < node.level and _has_only_coefficients(node.operands[1], node.level):
+            return None
         below = above and self.written.eager.split(node.operands[1])
         return above and below and broadcast(divide(above.shifted(below.exponent), below.mantissa), node.shape)
 
@@ -112,7 +122,7 @@ class Exponents:
             return Scaled(_UNIT, *node.operands)
         if self.known and (logarithm := self.known(node)):
             return Scaled(_UNIT, logarithm)
-        if not depth:
+        if not depth or (op is multiply and node.operands[0] in self.lengths):
             return None
         if op in (sum_of, product):
             return (self._of_total if op is sum_of else self._of_matrix_product)(node, depth - 1)

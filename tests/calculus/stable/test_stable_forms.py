@@ -10,7 +10,12 @@ import pytest
 import sympy
 
 import symgrad as sg
+from symgrad.calculus.diffusions.paths import simulate
+from symgrad.calculus.diffusions.substeps import in_continuous_time
+from symgrad.calculus.odes.mesher import mesher_of
 from symgrad.calculus.stable import stabilise
+from symgrad.ir.operations.elementwise import exp
+from symgrad.ir.operations.logarithms import weighted_exp
 from symgrad.language.model import specification_of
 
 EXACT = types.SimpleNamespace(
@@ -223,3 +228,20 @@ def test_a_variance_with_positive_coefficients_is_computed_as_written():
 
     written = specification_of(Garch).equations
     assert stabilise(written)[0].results == written.results
+
+
+def exponentials_at_steps(equations):
+    return sum(node.op in (exp, weighted_exp) and bool(node.level.clock) for node in stabilise(equations)[0].order())
+
+
+@pytest.mark.parametrize(("is_heated", "most_in_a_stage"), [(False, 0), (True, 3)])
+def test_the_stages_of_a_saturating_rate_do_not_pile_up_shifts(is_heated, most_in_a_stage):
+    class Saturating(sg.Model):
+        v, k, x = sg.param(), sg.param(), sg.state()
+        x.d = (1 - sg.exp(v * x if is_heated else v) * x / (sg.exp(k) + x)) * sg.dt
+        loss = x.final
+
+    timed = in_continuous_time(specification_of(Saturating))
+    assert exponentials_at_steps(simulate(timed).equations) <= 6 * most_in_a_stage
+    # It also has a tangent of each, and more points.
+    assert exponentials_at_steps(mesher_of(timed).model.equations) <= 20 * most_in_a_stage
