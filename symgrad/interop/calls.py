@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..templates.support.interface.calls import MOST_PLANS, SHAPE_OF
 from ..templates.support.interface.clocks import as_option
 from ..templates.support.interface.description import OWN_STEPS, PER_STEP
 from .arguments import Signature, integer_results, plan_from_shapes
@@ -28,6 +29,8 @@ from .tapes import tape_for, ticket_for
 #: The modules that have an adapter, by fingerprint.
 INTERFACES: dict[str, Any] = {}
 WORD = 2**32
+#: With fewer multiply-adds than this, waking a framework's threads again costs more than their spinning does.
+MOST_BRIEF_WORK = 3e7
 Shape = tuple[int, ...]
 
 
@@ -76,6 +79,8 @@ class _Work(NamedTuple):
     taped: tuple[str, ...] | None
     #: The operands that are passed as keywords.
     inputs: tuple[str, ...]
+    #: If it wants only the loss and its slopes, the operands' shapes with which it was brief.
+    brief: set[tuple[Shape, ...]] | None
 
 
 @functools.lru_cache(1024)
@@ -93,7 +98,13 @@ def _work(call: Call) -> _Work:
             "second derivatives"
         )
     inputs = tuple(key for key in filter(is_argument, call.operands) if key not in interface.parameters)
-    return _Work(interface, slopes, grads, bends, directions, has_tangents, values, taped, inputs)
+    is_gradient = slopes and call.results == ("loss", *slopes) and hasattr(interface, "call")
+    brief: Any = set() if is_gradient else None
+    return _Work(interface, slopes, grads, bends, directions, has_tangents, values, taped, inputs, brief)
+
+
+def is_brief(plan: Any) -> bool:
+    return plan.work * plan.examples * plan.samples * (plan.steps or 1) < MOST_BRIEF_WORK
 
 
 def _at_once(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -106,17 +117,25 @@ def evaluate(
     per_example: bool = False,
     run: Callable[..., Any] = _at_once,
 ) -> list[np.ndarray]:
-    """Runs only the entry points that the results need, on the operands' own memory, each through `run`."""
-    interface, slopes, grads, bends, moving, has_tangents, values, taped, keys = _work(call)
+    """Runs only the entry points that the results need, on the operands' own memory, each through `run`.
+
+    A brief gradient that has come before goes to the module's public function instead, which may have a shortcut.
+    """
+    interface, slopes, grads, bends, moving, has_tangents, values, taped, keys, brief = _work(call)
     given, found = dict(zip(call.operands, operands, strict=True)), {}
     inputs = as_keywords({key: given[key] for key in keys}, call.options)
     if "seed" in given:
         high, low = given["seed"].tolist()
         inputs["seed"] = high * WORD + low
     if slopes:
+        if brief is not None and (shapes := tuple(map(SHAPE_OF, operands))) in brief:
+            result = interface.call("gradient", given, inputs, tuple(slopes.values()), per_example, False)
+            return [np.array(result.loss, interface.dtype), *map(result.grad.__getitem__, slopes.values())]
         entry_point = "per_example" if per_example and interface.parameters else "gradient"
         plan, arrays = interface.prepare(entry_point, given, inputs.copy(), tuple(slopes.values()))
         sums, results = run(plan, interface.run, arrays)
+        if brief is not None and len(brief) < MOST_PLANS and is_brief(plan):
+            brief.add(shapes)
         grad, found["loss"] = interface.gradients(plan, sums, results), sums[0, ...].copy()
         for key, name in slopes.items():
             found[key] = grad[name]

@@ -21,7 +21,7 @@ CACHE_NAME = f"symgrad_cache_{zlib.crc32(CACHE_TEXT):x}"
 
 def as_keywords(arrays: Arrays, keywords: Any) -> dict[str, Any]:
     """Options, and arrays that are under their kernel keys, as a caller gives them. Cotangents are left out."""
-    flat, keywords = dict(keywords) | arrays, dict[str, Any]()
+    flat, keywords = dict(keywords) | arrays, {}
     for key, array in flat.items():
         role, _, name = key.rpartition(":")
         if role in GROUPS:

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -17,13 +19,12 @@ from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
 from ..templates.support.interface.description import argument_name
-from .calls import Call, evaluate, of_role, result_types
+from .calls import Call, evaluate, is_brief, of_role, result_types
 from .derivatives import FORWARD_OVER_FORWARD, THIRD_DERIVATIVE, Term, cotangent_terms, kind_of, tangent_terms
 from .mapping import Axis, evaluate_mapped
 from .openmp import asleep
 
-#: With fewer multiply-adds than this, waking PyTorch's threads again costs more than their spinning does.
-_LARGE_WORK = 3e7
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 Axes = tuple[Axis, ...]
 
 
@@ -56,21 +57,27 @@ def applied(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence
 def _applied_eagerly(call: Call, operands: list[Tensor], can_keep_tape: bool) -> Sequence[Tensor]:
     if not _is_plain():
         return _Function.apply(_keeping(call, operands, can_keep_tape, _transforms()), (), *operands)
-    return _PlainFunction.apply(_keeping(call, operands, can_keep_tape, []), (), *operands)
+    keeping = _keeping(call, operands, can_keep_tape, [])
+    if keeping is not call and call.results == ("loss",):
+        return (_PlainLoss.apply(keeping, *operands),)
+    return _PlainFunction.apply(keeping, (), *operands)
 
 
 def _keeping(call: Call, operands: list[Tensor], can_keep_tape: bool, transforms: list[TransformType]) -> Call:
     """With a tape for the outputs or the slopes of the loss among its results, if a backward pass can use them."""
-    wrt = tuple([key for key, tensor in zip(call.operands, operands, strict=True) if tensor.requires_grad])
-    if not (wrt and torch.is_grad_enabled()):
+    if not ((wrt := _moving(call, operands)) and torch.is_grad_enabled()):
         return call
-    if of_role("output", call.results):
+    if call.results != ("loss",) and of_role("output", call.results):
         if can_keep_tape and TransformType.Vmap not in transforms:
             return Call(call.fingerprint, call.operands, call.options, (*call.results, "tape:"), wrt)
     elif "loss" in call.results and TransformType.Vmap not in transforms[-1:]:
         slopes = tuple(["slope:" + key for key in wrt])
         return Call(call.fingerprint, call.operands, call.options, call.results + slopes)
     return call
+
+
+def _moving(call: Call, operands: Sequence[Tensor]) -> tuple[str, ...]:
+    return tuple(itertools.compress(call.operands, map(_REQUIRES_GRAD, operands)))
 
 
 def _transforms() -> list[TransformType]:
@@ -94,7 +101,7 @@ def _run(call: Call, axes: Axes, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _with_free_cores(plan: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    is_large = plan.work * plan.examples * plan.samples * (plan.steps or 1) >= _LARGE_WORK
+    is_large = not is_brief(plan)
     # NumPy's products may need the OpenMP threads themselves.
     if is_large and plan.threads > 1 and "arrays" not in plan.entry_point.kernels and torch.get_num_threads() > 1:
         with asleep(torch._C.__file__):
@@ -110,7 +117,7 @@ def _constants(call: Call) -> tuple[list[str], list[int]]:
 
 def _save(ctx: Any, call: Call, axes: Axes, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     ctx.call, ctx.axes = call, axes
-    ctx.wrt = tuple([key for key, tensor in zip(call.operands, operands, strict=True) if tensor.requires_grad])
+    ctx.wrt = _moving(call, operands)
     ctx.sloped, constants = _constants(call)
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*[results[k] for k in constants])
@@ -218,6 +225,34 @@ class _PlainFunction(torch.autograd.Function):
         return tuple(results)
 
     backward = staticmethod(_Function.backward)
+
+
+class _PlainLoss(torch.autograd.Function):
+    """The same for the loss alone. Its slopes are no outputs, for each of which PyTorch takes a microsecond."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, *operands: Tensor) -> Tensor:
+        loss, *slopes = _run(call, (), operands)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*slopes)
+        ctx.call, ctx.operands, ctx.versions = call, operands, _versions(operands)
+        return loss
+
+    @staticmethod
+    @_untraced
+    def backward(ctx: Any, weight: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, wrt = ctx.call, _constants(ctx.call)[0]
+        if weight is not None and _is_last():
+            slopes = ctx.saved_tensors if _is_final_unit(weight) else [slope * weight for slope in ctx.saved_tensors]
+            return None, *map(dict(zip(wrt, slopes, strict=True)).get, call.operands)
+        ctx.wrt, ctx.sloped, ctx.axes, ctx.has_slopes = tuple(wrt), wrt, (), True
+        return None, *_backward(ctx, [weight, *[None] * len(wrt)], _run if _is_last() else _eagerly)
+
+
+def _is_final_unit(weight: Tensor) -> bool:
+    """Whether it is 1, in the last pass through this graph. The slopes can then be given away as they are."""
+    is_plain = type(weight) is Tensor and not torch._C._functorch.is_legacy_batchedtensor(weight)
+    return is_plain and not torch._C._autograd._get_current_graph_task_keep_graph() and weight.item() == 1
 
 
 class _Last(torch.autograd.Function):

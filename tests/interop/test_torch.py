@@ -57,6 +57,20 @@ def test_a_loss_alone_takes_one_pass(monkeypatch, outputs):
     assert [plan.entry_name for plan, _ in runs] == ["gradient", "forward"]
 
 
+def test_a_repeated_loss_gives_gradients_that_are_its_own():
+    params, reals, label = tensors()
+    f, inputs, leaves = sg.to_torch(tagger()), as_inputs(reals, label), [*params.values(), *reals.values()]
+    want = gradients(native_tagger(torch, params, **inputs)["loss"], params, reals)
+    for _ in range(2):
+        loss = f.loss(params, **inputs)
+        for slope in torch.autograd.grad(loss, leaves, retain_graph=True):
+            slope.numpy()[...] = 0
+        assert_same(torch.autograd.grad(loss, leaves), want)
+    weights = torch.tensor([1.0, 2.0], dtype=loss.dtype)
+    batched = torch.autograd.grad(f.loss(params, **inputs), leaves, weights, is_grads_batched=True)
+    assert_same([slope[1] / 2 for slope in batched], want)
+
+
 def test_kernels_work_on_the_tensors_own_memory(monkeypatch):
     params, reals, label = tensors()
     runs = spy_on_runs(monkeypatch, module := tagger(backend="numba"))
