@@ -29,6 +29,7 @@ import sympy
 from ..ir import INPUT, TABLE, Equations, Level, Node, Role, Specification, constant, role_of
 from ..ir.operations import arrays, elementwise, product
 from ..ir.operations.timeline import final, total
+from .common_states import IN_COMMON, with_common_states
 from .derivatives.forward import forward
 from .derivatives.one_sided import one_sided
 from .derivatives.removable import with_continued_slopes
@@ -134,6 +135,8 @@ def derive_entry_points(
             entry_points["per_example"] = gradient_entry_point(model, stable, per_example=True)
         if not second_order and (tangent := tangent_entry_point(model, stable)):
             entry_points["tangent"] = tangent
+        if model.declared(Role.PARAM) and not rewrite and (marked := with_common_states(stable)):
+            entry_points[IN_COMMON] = common_gradient(model, marked)
     if stable.results_of(Role.OUTPUT):
         entry_points["pullback"] = pullback_entry_point(model, stable, _loss_seeds(stable, LOSS_WEIGHT))
         if has_costly_loss(stable):
@@ -270,6 +273,12 @@ def gradient_entry_point(model: Specification, equations: Equations, per_example
     seeds = _loss_seeds(equations, penalty=not per_example)
     coarsest = Level.ROW if per_example else Level.CALL
     return _with_gradients(model, equations, seeds, _values(equations, Role.FINAL), coarsest=coarsest)
+
+
+def common_gradient(model: Specification, marked: Equations) -> Equations:
+    """For the parameters alone, since the examples' cotangents do not reach a common state one by one."""
+    whole, wanted = gradient_entry_point(model, marked), set(map(Role.GRAD.of, model.declared(Role.PARAM)))
+    return whole.with_results({k: x for k, x in whole.results.items() if k in wanted or role_of(k) is not Role.GRAD})
 
 
 def has_costly_loss(equations: Equations) -> bool:

@@ -27,6 +27,11 @@ def with_shared_work(equations: Equations) -> Equations:
     varying = differing(equations, noises)
     costly = [node for node in equations.order() if node not in varying and _is_costly(node)]
     shared = equations.dependents(costly, lambda node, _: node not in varying and not is_pool(node)) - varying
+    return with_marks(equations, shared, varying)
+
+
+def with_marks(equations: Equations, shared: set[Node], varying: set[Node]) -> Equations:
+    """With `for_each_example` wherever a `varying` value reads a `shared` one."""
 
     def marked(node: Node, operands: list[Node]) -> Node | None:
         if node not in varying or shared.isdisjoint(node.operands):

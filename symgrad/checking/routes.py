@@ -87,6 +87,8 @@ def _numba_routes(module: ModuleType) -> Iterator[Route]:
         if model.has_time:
             settings = settings | {"MOST_WORKSPACE_BYTES": 1}
             yield Route(f"{name}, checkpoints", settings, (("gradient", True),), size, is_checkpointed=True)
+    if model.common_rounds:
+        yield Route("common states run once", {"is_worth_rounds": lambda *costs: True}, (("parameters", False),))
     if "lanes" in texts:
         yield Route("lanes across directions", in_layout(module, "directions"), _MATRICES, LONG_ROWS)
     if "wide" in texts and "WORK_FOR_A_PART" in vars(module):
@@ -145,8 +147,8 @@ def compare_routes(module: ModuleType, checker: Checker, backend: str) -> list[C
 def _call_of(function: str, calls: Calls, module: ModuleType) -> Call | None:
     """None if the module has no such function."""
     entry_points = module.DESCRIPTION.entry_points
-    if function == "tangent":
-        call = calls.gradient(of_parameters=True) if "tangent" in entry_points else None
+    if function in ("tangent", "parameters"):
+        call = calls.gradient(of_parameters=True) if function in ("parameters", *entry_points) else None
     elif function == "jacobian":
         call = jacobians(calls, most_columns=64)
     elif function == "hessian":

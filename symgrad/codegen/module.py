@@ -13,6 +13,7 @@ import sympy
 from jinja2.bccache import Bucket
 
 from ..calculus.analysis.cuts import obstacle_to_cutting
+from ..calculus.common_states import IN_COMMON
 from ..calculus.constraints import described_relations
 from ..calculus.diffusions.path_checks import only_for_loss
 from ..calculus.diffusions.substeps import is_on_mesh
@@ -41,7 +42,7 @@ from .phases import Phases, phases_of_result, with_values
 from .phrases import Phrase, as_tuple
 from .preparation import PreparedEntryPoint, is_sampled, leaves_of, output_level, prepare, sampled_leaves
 from .records import Records
-from .rounds import Rounds, without_pools
+from .rounds import Rounds, common_rounds, without_pools
 from .second_model import sample_loss, with_second_model
 
 #: The nodes of all kernels together, from which to print them takes several times as long as to fork.
@@ -268,6 +269,9 @@ def _context(
     tables: dict[Node, str] = {}
     wanted = derived.entry_points | forward_without_loss(derived.entry_points["forward"])
     wanted |= {RESIDUALS: residuals} if (residuals := residuals_entry_point(derived)) else {}
+    in_common = wanted.pop(IN_COMMON, None)
+    common, of_common = common_rounds(in_common) if in_common and backend == "numba" else ([], {})
+    wanted |= {part.name: part.equations for part in common}
     # Quadrature runs a kernel many times, at points that depend on what it integrates.
     is_pooled = has_pools(derived.entry_points["forward"])
     has_mesh = is_on_mesh(model) and bool(leaves_of(derived, Role.STEP))
@@ -297,7 +301,7 @@ def _context(
         described[name]["rounds"] = tuple((part.name, part.is_sampled) for part in own)
     starts = print_starts(model)
     keys = read.union(*(own.levels for own in entry_points.values()))
-    passed = {key: node for key, node in rounds.leaves.items() if key in keys}
+    passed = {key: node for key, node in (rounds.leaves | of_common).items() if key in keys}
     return {
         "model": model,
         "backend": backend,
@@ -320,6 +324,7 @@ def _context(
         "is_complete": derived.is_complete,
         "has_matrices": derived.has_matrices,
         "has_pools": is_pooled,
+        "common_rounds": tuple((part.name, part.is_sampled) for part in common),
         "has_differences": DIFFERENCES in derived.theorems,
         "has_pooled_scores": POOLED_SCORES in derived.theorems,
         "sample_loss": sample_loss(derived) if is_sampled(streams) else "",

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
+from ..calculus.common_states import IN_COMMON, own_inputs
 from ..calculus.entry_points import PENALTY_WEIGHT
 from ..ir import INPUT, Equations, Level, Node, Role, constant, parsed, reachable, role_of, substituted
 from ..ir.equations import components
@@ -108,7 +109,8 @@ class Rounds:
                 return SAMPLES if node is SAMPLE_COUNT else None
             (x,) = (pooled if are_shares else node).operands
             is_mean = node.op in (sample_mean, for_each_example)
-            if x not in varying and not (is_sampled and is_mean and x.operands and not _is_cut(x)):
+            is_computed = x.operands or x in equations.recurrences
+            if x not in varying and not (is_sampled and is_mean and is_computed and not _is_cut(x)):
                 return operands[0]
             # Another kernel would round the terms otherwise, and large ones would then have wrong shares.
             role = Role.SHARES if are_shares else Role.OTHERS if node.op is log_mean_exp_of_others else Role.POOL
@@ -118,6 +120,13 @@ class Rounds:
 
         own = equations.rebuild(replacement)
         return own, dict(makers[node] for node in own.order() if node in makers)
+
+
+def common_rounds(equations: Equations) -> tuple[list[Round], dict[str, Node]]:
+    """Of the gradient with common states, and what passes between them. Examples take the place of samples."""
+    own = own_inputs(equations)
+    rounds = Rounds({*(x.leaf.key for x in own), *(x.leaf.name for x in own if x.leaf.role is Role.START)})
+    return rounds.of(IN_COMMON, equations), rounds.leaves
 
 
 def _before_sums(node: Node) -> tuple[Node, ...]:

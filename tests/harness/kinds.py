@@ -102,6 +102,22 @@ class Cohort(sg.Model):
     loss = sg.mean(died * (sg.log(sg.cumsum(sg.exp(z / D))) - z)) + sg.mean(sg.tanh(v @ X / N))
 
 
+class Panel(sg.Model):
+    """A Kalman filter, whose covariance reads no data."""
+
+    N = sg.size()
+    T, z, q, y = sg.param(N, N), sg.param(N), sg.param(N), sg.series()
+    a, P = sg.state(N), sg.state(N, N)
+
+    P.init = sg.diag(sg.exp(q))
+    v, F = y - a @ z, P @ z @ z + 1
+    gain = P @ z / F
+    a.next = T @ (a + gain * v)
+    P.next = T @ (P - sg.outer(gain, P @ z)) @ T.T + P.init
+    loss = sg.sum_over_time(sg.log(F) + v**2 / F) + a.final @ P.final @ a.final
+    penalty = sg.sum(T**2)
+
+
 class Posterior(sg.Model):
     """Its samples share their example's matrix."""
 

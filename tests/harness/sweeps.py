@@ -53,6 +53,7 @@ class Guarded:
         with guarded(at_end):
             self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
         own_pool(module)
+        module.is_worth_rounds = lambda *costs: "common" in words.split()
         # So each tape is an array of its own, between guards.
         module.RECYCLED_BYTES = np.inf
         module.allowed_processors, compile_staged = lambda: 64, module.compile_staged

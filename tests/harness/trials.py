@@ -20,6 +20,7 @@ class Trial(NamedTuple):
     shared: every other input has no batch axis.     state: from a given state.
     noise: the noise is given, and not seeded.       stderr, checkpointed: as they say.
     unlabelled: without what only the loss reads.    entries, rows, steps, directions, team: in that layout.
+    common: states that read no data run once.
     whole: a regression's matrices are taken in one run.
     uneven: with `times=`, some of which repeat.     substeps: several in each step.
     sobol, antithetic: with that sampler.            windows: a log-sum-exp takes a few samples at a time.

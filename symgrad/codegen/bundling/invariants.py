@@ -11,6 +11,7 @@ _FIELDS = (
     "has_duration",
     "has_matrices",
     "has_pools",
+    "common_rounds",
     "has_pooled_scores",
     "has_mesh",
     "is_adaptive",

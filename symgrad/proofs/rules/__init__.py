@@ -14,6 +14,7 @@ from ...ir.operations.integers import Stepped
 from ..checker import Claim
 from . import (
     adjoints,
+    common_states,
     curvature,
     densities,
     differences,
@@ -68,6 +69,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
     return claims | {
         "derivative-surrogate-orders": surrogates.orders_claim,
         pools.POOLED_SCORES: pools.pools_claim,
+        common_states.COMMON_STATES: common_states.common_states_claim,
         "law-stacks": laws.stacks_claim,
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from ...calculus import stable
+from ...calculus.common_states import COMMON_STATES, IN_COMMON
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
 from ...ir import (
@@ -84,6 +85,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
     rules.update(derived.theorems, ["adjoint-solutions"] if rules & {"adjoint-solve", "adjoint-inv"} else [])
     if any(node.level is Level.STEP for node in derived.written.order()):
         rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
+    rules.update([COMMON_STATES] if IN_COMMON in derived.entry_points else [])
     nodes = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
     for node in reachable(nodes, lambda node: (*node.operands, node.op.expansion(node) or node)):
         rules.update(f"expansion-{name}" for name in _composites(node))

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ...calculus.common_states import IN_COMMON
 from ...calculus.entry_points import Derived, differentiable
 from ...calculus.expand import expand
 from ...calculus.tangents import MATRICES, as_one_column
@@ -145,9 +146,8 @@ class Subject:
             baselines = {key for key in values if role_of(key) is Role.BASELINE}
             needed = {"forward": values.keys() - baselines, "pilot": baselines}.get(name, ())
             claims += [Claim(name, key) for key in values if key in needed or key in entry_point.equations.results]
-            groups = (
-                [] if needed else [parameters] if name in ("tangent", "curvature", "hessian") else [parameters, others]
-            )
+            is_of_parameters = name in ("tangent", "curvature", "hessian", IN_COMMON)
+            groups = [] if needed else [parameters] if is_of_parameters else [parameters, others]
             claims += [Claim(name, names=group) for group in groups if group]
         return claims + self._literal_claims(frame)
 

@@ -174,6 +174,8 @@ class Description(NamedTuple):
     #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
     has_mesh: bool = False
     is_adaptive: bool = False
+    #: If some states read no data: entry points that give the gradient in turn, each for all examples or for one.
+    common_rounds: tuple[tuple[str, bool], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)

@@ -178,6 +178,14 @@ class Plan(Extents):
             self.others[key] = twin
         return self.others[key]
 
+    def common_round(self, name: str, is_for_all: bool) -> Plan:
+        """One of the model's `common_rounds`, for all examples or for one."""
+        twin = copy.copy(self)
+        twin.entry_name, twin.entry_point, twin.by_sample = name, self.model.entry_points[name], set()
+        twin.batch, twin.examples = (self.batch, self.examples) if is_for_all else (None, 1)
+        twin._lay_out()
+        return twin
+
     def with_state(self) -> Plan:
         """The same call, with the final states among its results."""
         if self.model.is_random and not self.has_state:
@@ -243,6 +251,8 @@ class Plan(Extents):
         for key, per in self.entry_point.inputs.items():
             role, _, name = key.rpartition(":")
             has_batch_axis = key in self.batched or (role in MADE_FOR_EXAMPLES and self.batch is not None)
+            if self.model.common_rounds and role == "pool":
+                has_batch_axis = False
             shape = self._set_strides(key, per, has_batch_axis, key in self.by_sample or role in MADE_FOR_SAMPLES)
             if role == "table":
                 self.defaults[key] = np.array(self.model.tables[key], self.dtype_of(key))
@@ -284,6 +294,8 @@ class Plan(Extents):
                 continue
             field, has_batch_axis = self.model.field_of(key), self.batch is not None
             has_sample_axis = field.sampled
+            if self.model.common_rounds and role == "pool":
+                has_batch_axis = False
             if role == "grad":
                 source = f"start:{name}" if field.role == "state" else name
                 has_batch_axis = (

@@ -95,9 +95,12 @@ class Kernel:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = self.array_setting(key, 1) if self.variant.sampled and key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
-        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        # Without samples, a pool is one that all the examples have in common.
+        is_common = key.startswith("pool:") and not self.variant.sampled
+        by_example = 0 if is_common else self.array_setting(key, 0)
+        argument = Argument(self, self.arrays[key], shape, (by_example, by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
-        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
+        argument.is_alike = is_common or (self.variant.one_example and key in self.variant.unsampled)
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:

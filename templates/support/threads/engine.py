@@ -15,6 +15,7 @@ from ..layouts.kernel import Kernel
 from ..layouts.variants import ACROSS_ENTRIES, ORDINARY, SOBOL, Variant
 from ..staging.compiling import compile_staged
 from ..staging.values import Value
+from .common_states import rounds_in_common, run_in_common
 from .launches import Launch
 from .mailboxes import run_or_post
 from .object_scripts import ran_as_script
@@ -65,11 +66,18 @@ class NumbaEngine:
         key = ragged if sampler == ORDINARY else (ragged, sampler)
         return plan.launches.get(key) or plan.launches.setdefault(key, Launch(plan, ragged, self.compiled, sampler))
 
+    def common_rounds_of(self, plan: Plan) -> list[tuple[Plan, bool]]:
+        if "common rounds" not in plan.launches:
+            plan.launches["common rounds"] = rounds_in_common(plan)
+        return plan.launches["common rounds"]
+
     def is_worth_a_tape(self, plan: Plan) -> bool:
         return self.launch(plan, self.model.has_time and not plan.is_whole).is_worth_a_tape()
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
         """Fills `results` and gives the sums, for the examples in `order` (longest first) or else for all."""
+        if self.model.common_rounds and (rounds := self.common_rounds_of(plan)):
+            return run_in_common(self.run, plan, rounds, arrays, results)
         if self.model.is_random and "call:sampler" in arrays:
             launch = self.launch(plan, order is not None, sampler_of(arrays))
             arrays = arrays | launch.tables

@@ -110,6 +110,8 @@ class ScriptWriter:
 
     def launch_of(self, run: Run) -> Launch:
         engine = (self.interface if run.plan.model is self.interface.model else self.interface.completed()).engine
+        if run.plan.model.common_rounds:
+            needs_python_unless(not engine.common_rounds_of(run.plan))
         launch = engine.launch(run.plan, run.order is not None)
         shares = launch.shares_of(run.rows)
         # Teams, and the wait that Ctrl-C can end, are Python's.

@@ -25,6 +25,7 @@ KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
+KINDS |= {"Panel": kinds.Panel}
 KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior, "Cohort": kinds.Cohort}
 KINDS |= {"Held": kinds.Held} | kinds.RARER | flowing.KINDS
 ENTRY_POINTS = [
@@ -106,6 +107,7 @@ TABLE = [
     ("Factored", "rows", TIMELESS_ENTRY_POINTS, up_to(9, *"KD") | {"batch": (1, 65)}),
     ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
     ("Frailty", "entries rows", [*TIMELESS_ENTRY_POINTS, "hvp"], {}),
+    ("Panel", "entries rows steps", ["gradient common", "gradient common checkpointed"], up_to(17, "N")),
     ("Cohort", "entries", TIMELESS_ENTRY_POINTS, up_to(19, "batch")),
     ("Cohort", "team", ["gradient alone", "pullback inputs alone"], {"batch": (1, 1), "N": (1, 600)}),
     ("Regression", "entries", TIMELESS_ENTRY_POINTS, {}),
@@ -193,7 +195,7 @@ REACHED = {
     **{option: f"{option}=True" for option in ("team", "ragged", "checkpointed")},
     **{"alone": "one_row=True", "hessian": "curvature", "Garch": "tangent", "Jumping": "pilot", "noise": "given=('"},
     **{sampler: f"sampler='{sampler}'" for sampler in ("sobol", "antithetic")},
-    **{"jacobian": "pushforward", "hvp": "curvature", "tangents": "pullback_tangent"},
+    **{"jacobian": "pushforward", "hvp": "curvature", "tangents": "pullback_tangent", "common": "round_3"},
 }
 
 
