@@ -16,6 +16,7 @@ from ..ir.operations.elementwise import Elementwise, multiply
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
+from .gates import gates_of
 from .numba.arrangement import arranged
 from .numba.tiling import is_stack, is_strided, tiling
 from .preparation import PreparedEntryPoint, is_sampled
@@ -66,6 +67,7 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
     equations = _as_run(entry_point) if layout == "wide" else entry_point.equations
     needed = [node for key, node in equations.results.items() if key not in left_out]
     nodes = [node for node in equations.order(needed) if node.level is not Level.CALL and not _is_view_of_stack(node)]
+    nodes = _usual(nodes, equations)
     gathered = [node for node in nodes if node.op is INPUT and node.leaf.role in (Role.DATA, Role.COTANGENT)]
     has_plain_rows = not (is_sampled(entry_point.streams) or any(node.level.clock for node in nodes))
     gather = _FETCH if has_plain_rows else _GATHER
@@ -114,7 +116,15 @@ def _of_one_step(
 
 
 def _nodes(entry_point: PreparedEntryPoint) -> list[Node]:
-    return [node for node in entry_point.equations.order() if node.level is not Level.CALL]
+    return _usual(
+        [node for node in entry_point.equations.order() if node.level is not Level.CALL], entry_point.equations
+    )
+
+
+def _usual(nodes: list[Node], equations: Equations) -> list[Node]:
+    """Without those that points can skip."""
+    gates = gates_of(equations)
+    return [node for node in nodes if node not in gates and not (node.rank > 1 and gates.keys() & node.operands)]
 
 
 def _as_run(entry_point: PreparedEntryPoint) -> Equations:

@@ -188,7 +188,7 @@ class Assignment:
     """`target = value` inside `loops`, or `target += value` if `adding`.
 
     The last `folded` loops are folded by `fold` first. It runs only if a result in `guard` is wanted, or that is empty.
-    A sum that may be long has its number of `terms`.
+    A sum that may be long has its number of `terms`. A point at which its `gate` fails may skip it.
     """
 
     target: Read
@@ -201,12 +201,13 @@ class Assignment:
     terms: sympy.Expr | None = None
     phases: Phases = Phases.ALL
     way: Way = Way.IN_TURN
+    gate: Expression | None = None
 
     @property
     def reads(self) -> list[Read]:
         updated = [self.target] if self.adding and self.target.buffer.kind is Kind.BUFFER else []
         own = self.value.reads if isinstance(self.value, Apply) else reads_in(self.value)
-        return updated + own + reads_in(*self.target.index)
+        return updated + own + reads_in(*self.target.index, *filter(None, [self.gate]))
 
     @property
     def writes(self) -> list[Buffer]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..calculus.draws.leaps import TWIN
 from ..calculus.entry_points import Derived
 from ..calculus.expand import expand
+from ..calculus.log_products import with_log_products
 from ..errors import ModelError
 from ..ir import (
     INPUT,
@@ -87,7 +88,7 @@ def prepare(
 ) -> PreparedEntryPoint:
     """Constant arrays become inputs, and are added to `tables`. Sizes used as numbers become leaves.
 
-    A back end that `pads` holds the stacks of several examples in one array.
+    A back end that `pads` holds the stacks of several examples in one array. It cannot skip work at some points.
     """
     sizes = {size: INPUT.integer(Role.SIZE, size.name, (), Level.CALL, Bounds(size, size)) for size in model.sizes}
     sizes |= {own_steps(clock): step_count(clock) for clock in model.stacked_clocks}
@@ -101,7 +102,7 @@ def prepare(
         quotients = {part: entry(arange(part + 1), 0, part) for part in value.atoms(Quotient)}
         return from_sympy(value, sizes | quotients)
 
-    expanded = expand(equations)
+    expanded = expand(equations if pads else with_log_products(equations, dtype))
     is_masked = pads and bool(model.stacked_clocks) and can_be_padded(expanded)
     expanded = _with_short_chains_of_views(expand((masked(expanded) if is_masked else expanded).rewrite(as_leaf)))
     integers = Int64Plan(expanded, dtype, int64_results(equations))

@@ -118,6 +118,17 @@ class Panel(sg.Model):
     penalty = sg.sum(T**2)
 
 
+class Chain(sg.Model):
+    """The forward algorithm in logarithms."""
+
+    K = sg.size()
+    A, x, alpha = sg.param(K, K), sg.series(K), sg.state(K)
+
+    alpha.next = sg.logsumexp(alpha[:, None] + A + x, axis=0)
+    y = sg.output(alpha.next)
+    loss = sg.logsumexp(alpha.final)
+
+
 class Posterior(sg.Model):
     """Its samples share their example's matrix."""
 

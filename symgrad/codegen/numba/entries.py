@@ -12,6 +12,7 @@ from ...ir.operations import arrays, mesh, product, timeline
 from ...ir.operations.elementwise import Elementwise, add, is_condition
 from ...ir.shapes import Shape, size_of, size_symbol
 from .. import loops as loop_ir
+from ..gates import gates_of
 from ..integers import as_int64, as_real
 from ..loops import ZERO, Apply, Assignment, Buffer, Count, Expression, Index, Kind, Position, Read, Routine, loops_over
 from ..naming import own_name
@@ -43,6 +44,7 @@ class Entries:
         self.has_time = any(stage.clock for stage in program.stage_of.values())
         self.uses, self.recomputed = program.uses(), recomputed_nodes(program)
         self.horizons, self.kept_slices = Horizons(program), kept_slices(program)
+        self.gates = gates_of(program.equations)
         self.stages: dict[Stage, list[loop_ir.Statement]] = defaultdict(list)
         self.buffers: dict[object, Buffer] = {}
         self.brought: dict[tuple[Node, Stage], Buffer] = {}

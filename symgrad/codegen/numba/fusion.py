@@ -26,11 +26,12 @@ class Nest:
     read: dict[Buffer, list[Read]] = dataclasses.field(default_factory=dict)
     phases: Phases = Phases.ALL
     way: Way = Way.IN_TURN
+    gate: Expression | None = None
 
     def accepts(self, statement: Assignment) -> bool:
         if (statement.loops, statement.guard, statement.phases) != (self.loops, self.guard, self.phases):
             return False
-        if statement.way is not self.way:
+        if statement.way is not self.way or statement.gate != self.gate:
             return False
         for read in statement.reads:
             if read.buffer in self.written and not self.forwards(read):
@@ -41,7 +42,11 @@ class Nest:
     def is_entrywise(self) -> bool:
         """Whether its points and the entries of its one axis can come in any order."""
         is_one_axis = len(self.loops) == 1 and self.loops[0].vector and not varies(self.loops[0].length)
-        return is_one_axis and not any(each.folded for each in self.assignments)
+        # A plain copy of the caller's data is so short that finding its point at each vector would double it.
+        is_fetch = all(
+            isinstance(each.value, Read) and each.value.buffer.kind is Kind.ARGUMENT for each in self.assignments
+        )
+        return is_one_axis and not is_fetch and not self.gate and not any(each.folded for each in self.assignments)
 
     def forwards(self, read: Read) -> bool:
         writers = self.written.get(read.buffer, ())
@@ -116,7 +121,9 @@ def _place(statement: Statement, units: list[Unit], earliest: int) -> int:
         if isinstance(unit := units[place], Nest) and unit.accepts(statement):
             unit.append(statement)
             return place
-    units.append(nest := Nest(statement.loops, statement.guard, phases=statement.phases, way=statement.way))
+    units.append(
+        nest := Nest(statement.loops, statement.guard, phases=statement.phases, way=statement.way, gate=statement.gate)
+    )
     nest.append(statement)
     return len(units) - 1
 
@@ -155,7 +162,9 @@ def _lifetime(buffer: Buffer, places: list[tuple[Stage, int, Unit, bool]]) -> st
 
 
 def gate_of(nest: Nest, lifetimes: Mapping[Buffer, str]) -> Expression | None:
-    """A condition on the point, without which the nest adds only zeros, as most substeps do to a mean over samples."""
+    """Its own, or a condition without which it adds only zeros, as most substeps do to a mean over samples."""
+    if nest.gate:
+        return nest.gate
     gates = set[Expression | None]()
     for own in (own for own in nest.assignments if own.folded or lifetimes.get(own.target.buffer) != "local"):
         value, is_sum = own.value, own.adding and own.target.buffer.key.startswith(Role.POOL.of(""))

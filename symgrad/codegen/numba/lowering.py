@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import sympy
 
-from ...ir import STATE, DType, Level, Node, Role, role_of
+from ...ir import STATE, DType, Level, Node, Role, constant, role_of
 from ...ir.index_maps import with_axis
 from ...ir.operations import arrays, timeline
 from ...ir.operations.elementwise import add, is_condition
@@ -17,6 +17,7 @@ from ...ir.operations.softmax import max_of
 from ...ir.shapes import Shape, size_of
 from .. import loops as loop_ir
 from ..accuracy import long_sum
+from ..gates import condition_of
 from ..loops import (
     ZERO,
     Apply,
@@ -65,6 +66,7 @@ class _Lowering(Products):
                 self._fold(node)
             elif node in self.stored and not (self._is_made_in_state(node) or self._is_made_in_join(node)):
                 self._compute(node, self._buffer(node), program.stage_of[node])
+                self._gate(self.gates.get(node), self._buffer(node), program.stage_of[node])
         for key, node in program.equations.results.items():
             self._write(key, node)
         for state in states:
@@ -88,6 +90,12 @@ class _Lowering(Products):
             set_phases(stages, self.entry_point.values)
         share_exponentials(stages)
         return stages
+
+    def _gate(self, condition: Node | None, target: Buffer, stage: Stage) -> None:
+        """Lets points skip the last statement, if that is a loop which writes `target`."""
+        last = self.stages[stage][-1] if condition else None
+        if condition and isinstance(last, Assignment) and last.target.buffer is target and last.loops:
+            last.gate = self._value(condition, (), stage)
 
     def _stack(self, node: Node) -> None:
         (x,), stage = node.operands, self.program.folded_in[node]
@@ -270,6 +278,13 @@ class _Lowering(Products):
                 value = Apply("where", (Apply("equal", (Count("step"), ZERO)), value, ZERO))
                 accumulator.key = "first"
             self.stages[stage].append(Assignment(Read(accumulator, index), value, loops, guard, adding=True))
+            if (
+                node.op is timeline.total
+                and x.operands[1:2]
+                and x.operands[1] in self.gates
+                and x.operands[2:] == (constant(0),)
+            ):
+                self._gate(condition_of(x), accumulator, stage)
         if node.level is Level.ROW:
             loops, index = loops_over(node.shape)
             collect = Assignment(Read(self._buffer(node), index), Read(accumulator, index), loops, guard)

@@ -73,6 +73,7 @@ def rule_claims() -> dict[str, Callable[[], Claim]]:
         "law-stacks": laws.stacks_claim,
         "adjoint-broadcasting": adjoints.broadcasting_claim,
         "expansion-views": primitives.composition_claim,
+        forms.LOG_PRODUCT: forms.log_product_claim,
         "expansion-arithmetic": forms.simplification_claim,
         f"stable-{stable.EXPONENTS}": forms.exponents_claim,
     }

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...calculus.log_products import LOG_PRODUCT, with_log_products
 from ...calculus.stable import EXPONENTS, IDENTITIES, ArrayIdentity, Identity, Use, stabilise
 from ...calculus.stable.exponents import FEW_ROWS, is_shift
-from ...ir import INPUT, Equations, Node, Operation, constant, topological_order
-from ...ir.operations import arrays, elementwise, linalg, matrices, products
+from ...ir import INPUT, Equations, Level, Node, Operation, constant, topological_order
+from ...ir.operations import arrays, elementwise, linalg, matrices, products, total
 from ...ir.operations.elementwise import Elementwise, add, divide, exp, log, multiply, negative, sigmoid, subtract
-from ...ir.operations.softmax import max_of, softmax
+from ...ir.operations.softmax import logsumexp, max_of, softmax
 from ...ir.shapes import as_ints
 from ...ir.translation import unfolded
 from ..algebra.exact import Evaluation, Place, symbol, variable
@@ -160,12 +161,12 @@ def _near_misses() -> Iterator[Node]:
     """Sums over every axis, put back along the right one or the wrong one. A rule that fires must still be right."""
     for shape, axes in AXES:
         v = x(*shape)
-        total = arrays.sum_of(exp(v), axes)
-        yield from (log(softmax(v, axes)), log(total))
+        summed = arrays.sum_of(exp(v), axes)
+        yield from (log(softmax(v, axes)), log(summed))
         for above in (exp(v), exp(y(*shape))):
-            yield divide(above, arrays.spread(total, v.shape, axes))
-            if shape == (2, 2) and total.rank:
-                yield from (divide(above, total), divide(above, arrays.spread(total, v.shape, [1])))
+            yield divide(above, arrays.spread(summed, v.shape, axes))
+            if shape == (2, 2) and summed.rank:
+                yield from (divide(above, summed), divide(above, arrays.spread(summed, v.shape, [1])))
 
 
 def stable_claim(identity: Identity | ArrayIdentity) -> Claim:
@@ -232,3 +233,28 @@ def exponents_claim() -> Claim:
     statement = r"\log \sum_i m_i e^{a_i} = s + \log \sum_i m_i e^{a_i - s}, \quad \log(y_i) = (\log y)_i, \quad \dots"
     title = "Exponentials are kept apart under a logarithm, and in a ratio"
     return _claim(f"stable-{EXPONENTS}", title, statement, f"{SMALL}; any shift", cases)
+
+
+def log_product_claim() -> Claim:
+    def cases() -> Iterator[Comparison]:
+        for axis, is_unsafe in itertools.product((0, 1), (0, 1)):
+            shape = (2, 3)[:: 1 - 2 * axis]
+            matrix, vector, other, cotangent = (
+                x(*shape),
+                *(variable(n, k, level=Level.ROW) for n, k in zip("abg", (2, 3, 3), strict=True)),
+            )
+            column, row = (
+                arrays.unstretched(arrays.spread(v, matrix.shape, [k])) for v, k in ((vector, 1 - axis), (other, axis))
+            )
+            node = logsumexp(add(add(column, matrix), row), [axis])
+            share = logsumexp.adjoint(node, cotangent, 0)
+            written = {"value": node, "slope of the matrix": total(share, Level.ROW, Level.CALL)}
+            written |= {f"slope summed along axis {k}": arrays.sum_of(share, [k]) for k in (0, 1)}
+            choice = elementwise.greater(constant(is_unsafe), 0)
+            found = with_log_products(Equations(written), "float64", lambda _, choice=choice: choice, 0).results  # type: ignore[misc]
+            for name, truth in written.items():
+                yield _value(truth), None if found[name] is truth else found[name], name
+
+    statement = r"\log \sum_i e^{a_i + M_{ij}} = s + c_j + \log \sum_i e^{a_i - s} e^{M_{ij} - c_j}"
+    title = "A log-sum-exp of a vector and a shared matrix, as a product, and its slopes"
+    return _claim(LOG_PRODUCT, title, statement, f"{SMALL}; any shift; whichever form a point takes", cases)

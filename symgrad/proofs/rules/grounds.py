@@ -9,6 +9,7 @@ from ...calculus import stable
 from ...calculus.common_states import COMMON_STATES, IN_COMMON
 from ...calculus.derivatives.reverse import carries_derivative
 from ...calculus.entry_points import Derived, differentiable
+from ...calculus.log_products import LOG_PRODUCT, log_products_in
 from ...ir import (
     INPUT,
     ONE,
@@ -86,6 +87,7 @@ def rules_of_entry_points(derived: Derived) -> set[str]:
     if any(node.level is Level.STEP for node in derived.written.order()):
         rules |= {f"{name}-steps" for name in derived.theorems} & unbiased.CLAIMS.keys()
     rules.update([COMMON_STATES] if IN_COMMON in derived.entry_points else [])
+    rules.update(LOG_PRODUCT for _ in log_products_in(derived.entry_points["forward"]))
     nodes = [node for entry_point in derived.entry_points.values() for node in entry_point.order()]
     for node in reachable(nodes, lambda node: (*node.operands, node.op.expansion(node) or node)):
         rules.update(f"expansion-{name}" for name in _composites(node))

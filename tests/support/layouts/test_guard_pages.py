@@ -25,7 +25,7 @@ KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
-KINDS |= {"Panel": kinds.Panel}
+KINDS |= {"Panel": kinds.Panel, "Chain": kinds.Chain}
 KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior, "Cohort": kinds.Cohort}
 KINDS |= {"Held": kinds.Held} | kinds.RARER | flowing.KINDS
 ENTRY_POINTS = [
@@ -108,6 +108,7 @@ TABLE = [
     ("Timeless", "entries team rows", TIMELESS_ENTRY_POINTS, {}),
     ("Frailty", "entries rows", [*TIMELESS_ENTRY_POINTS, "hvp"], {}),
     ("Panel", "entries rows steps", ["gradient common", "gradient common checkpointed"], up_to(17, "N")),
+    ("Chain", "entries rows steps", ENTRY_POINTS, up_to(33, "K")),
     ("Cohort", "entries", TIMELESS_ENTRY_POINTS, up_to(19, "batch")),
     ("Cohort", "team", ["gradient alone", "pullback inputs alone"], {"batch": (1, 1), "N": (1, 600)}),
     ("Regression", "entries", TIMELESS_ENTRY_POINTS, {}),
