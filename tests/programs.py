@@ -6,7 +6,7 @@ from types import ModuleType
 from llvmlite import ir
 
 from symgrad.calculus.entry_points import derive_entry_points
-from symgrad.codegen.module import module_text
+from symgrad.codegen.module import module_draft
 from symgrad.codegen.preparation import prepare, streams_of
 from symgrad.codegen.schedule import schedule
 
@@ -32,8 +32,8 @@ def named(program, name):
     return node
 
 
-def unverified_text(derived, backend, layouts=None):
-    return module_text(derived, backend, "float64", {"equations": [], "evidence": []}, layouts)
+def unverified_text(derived, backend, layouts=None, dtype="float64"):
+    return module_draft(derived, backend, dtype, layouts)({"equations": [], "evidence": []})
 
 
 def loaded(text):

@@ -5,11 +5,11 @@ import random
 from unittest import mock
 
 import numpy as np
+from programs import unverified_text
 
 import symgrad as sg
 from symgrad.calculus import entry_points
 from symgrad.calculus.stable.exponents import FEW_ROWS
-from symgrad.codegen.module import module_text
 from symgrad.generation import load_text
 from symgrad.ir.points import Point
 from symgrad.language.model import specification_of
@@ -76,7 +76,7 @@ def with_one_step(equations, inputs):
 
 def computed(equations, backend, dtype, inputs):
     """The value and each slope, as columns."""
-    module = load_text(module_text(equations, backend, dtype, {"equations": [], "evidence": []}, None), "form")
+    module = load_text(unverified_text(equations, backend, dtype=dtype), "form")
     given = with_one_step(equations, inputs)
     with np.errstate(all="ignore"):
         slopes = module.gradient({}, **given, wrt=tuple(inputs)).grad

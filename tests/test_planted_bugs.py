@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+from programs import unverified_text
 from random_models import model_of
 
 import symgrad as sg
@@ -18,7 +19,6 @@ from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Checker, compare, draws, routes
 from symgrad.checking.means import compare_means
 from symgrad.codegen.files import load_text, signed
-from symgrad.codegen.module import module_text
 from symgrad.generation import source_text
 from symgrad.ir.operations.elementwise import negative
 from symgrad.language.manifolds import metric
@@ -169,7 +169,7 @@ def test_a_model_with_steps_rests_on_that_proof(estimator):
 def text_of(model, backend="numpy"):
     """With no proof in the way, so that `check` must find the bug by itself."""
     derived, _ = verified_entry_points(model.__specification__)
-    return module_text(derived, backend, "float64", {"equations": [], "evidence": []})
+    return unverified_text(derived, backend)
 
 
 def changed(text, old, new):

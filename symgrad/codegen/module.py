@@ -214,13 +214,6 @@ def _described(
     return {name: described[name] for name in entry_points}
 
 
-def module_text(
-    derived: Derived, backend: str, dtype: str, header: dict[str, Any], layouts: tuple[str, ...] | None = None
-) -> str:
-    """`header` has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice."""
-    return module_draft(derived, backend, dtype, layouts)(header)
-
-
 def module_draft(
     derived: Derived,
     backend: str,
@@ -231,6 +224,7 @@ def module_draft(
 ) -> Callable[[dict[str, Any]], str]:
     """A function from the header to the module's text, with all the work done.
 
+    The header has the "equations" and the "evidence" for the docstring. `layouts` overrides the compiler's choice.
     `constraints` is the second model that stands for the first one's, and shares its support code.
     """
     context = _context(derived, backend, dtype, layouts, may_fork) | {"part": "main", "relations": ()}

@@ -88,7 +88,7 @@ class Signature:
         self.has_dropout = getattr(model, "has_dropout", False)
         if self.has_dropout:
             self.options += ("training",) if model.is_random else ("training", "seed")
-        self.keywords = (*self.inputs, *self.options, *GROUPS.values(), *["times"] * model.has_duration)
+        self.keywords = (*self.inputs, *self.options, *GROUPS.values(), *(["times"] if model.has_duration else []))
         self.groups = {"start": self.states, "noise": tuple(draw_names(model))}
         #: An older module has none.
         self.spellings = {name: name for name in getattr(model, "other_spellings", ())}

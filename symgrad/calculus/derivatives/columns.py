@@ -191,7 +191,7 @@ class _Columns:
             whole = [own or broadcast(matrices.with_axes(unstretched(x), 1), (*x.shape, count)) for x, own in pairs]
             return op.build(whole, node.attributes)
         if op is product:
-            indices = (of + "z" * bool(own) for of, own in zip(node.attributes, [*columns, node], strict=True))
+            indices = (f"{of}z" if own else of for of, own in zip(node.attributes, [*columns, node], strict=True))
             return product(*(own or x for x, own in pairs), *indices)  # type: ignore[arg-type]
         if isinstance(op, Opaque):
             return self._of_routine(node, op, dict(pairs))

@@ -250,7 +250,7 @@ class _Notation:
 
 def _letters_for(clock: str, taken: Container[str]) -> tuple[str, str]:
     """For the step and the number of steps: the clock's initial if both its cases are free, or else another letter."""
-    initials = (letter for letter in clock[0].lower() + "srqpmn" if letter in "abcdfghjkmnpqrsuvwxyz")
+    initials = (letter for letter in clock[0].lower() + "srqpmn" if letter in "abcdfgjkmnpqrsuwxyz")
     longer = ((f"t_{clock}{'_' * k}", f"T_{clock}{'_' * k}") for k in itertools.count())
     pairs = itertools.chain(((letter, letter.upper()) for letter in initials), longer)
     return next(pair for pair in pairs if not any(name in taken for name in pair))
