@@ -17,7 +17,7 @@ from .constraints import Constraints
 from .counting import observations
 from .covariance import NOT_FINITE, TOO_FEW, spread_of
 from .kinks import on_zeros
-from .problem import NoMinimum, Point, Problem
+from .problem import Iterate, NoMinimum, Problem
 from .region import Region
 from .replicates import require_own_draws, sampling_errors, scatter_of_slopes
 from .residuals import Residuals, approach
@@ -77,7 +77,7 @@ def estimate(
     searches: list[Search] = []
 
     def best() -> tuple[dict[str, Any], float]:
-        points = [search.point for search in searches] or [Point(objective.x0, math.nan, objective.x0)]
+        points = [search.point for search in searches] or [Iterate(objective.x0, math.nan, objective.x0)]
         point = min(points, key=lambda point: point.loss)
         return objective.unpack(point.x), point.loss
 

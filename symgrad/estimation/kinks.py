@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .problem import Point, Problem, length
+from .problem import Iterate, Problem, length
 from .quadratic import Quadratic
 from .region import nonnegative_least_squares, unit_rows
 
@@ -18,7 +18,7 @@ class Kink(NamedTuple):
     Each row of `jumps` is how the Lagrangian's slope differs between two sides. With none, the point is a smooth one.
     """
 
-    sides: list[Point]
+    sides: list[Iterate]
     weights: np.ndarray
     jumps: np.ndarray
 
@@ -33,7 +33,7 @@ class _Lowest(NamedTuple):
     jumps: np.ndarray
 
 
-def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tuple[Point, Kink | None]:
+def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tuple[Iterate, Kink | None]:
     """The lowest point that it finds, with the kink if it has shown that no step from there gains anything.
 
     Each point seen gives a plane, and a step minimises the highest of them plus the model's curvature.
@@ -72,7 +72,7 @@ def descend_over_kinks(problem: Problem, model: Quadratic, radius: float) -> tup
     return point, None
 
 
-def on_zeros(problem: Problem, model: Quadratic) -> Point:
+def on_zeros(problem: Problem, model: Quadratic) -> Iterate:
     """The minimum with exact zeros where it has only rounding, since a lasso's are read as its choice of variables."""
     point, noise = model.point, problem.noise(model.point, model.scale)
     is_tiny = np.abs(point.x * model.scale) < 10 * math.sqrt(noise)
@@ -81,7 +81,7 @@ def on_zeros(problem: Problem, model: Quadratic) -> Point:
 
 
 def _lowest(
-    problem: Problem, model: Quadratic, point: Point, cuts: list[Point], axes: np.ndarray, noise: float
+    problem: Problem, model: Quadratic, point: Iterate, cuts: list[Iterate], axes: np.ndarray, noise: float
 ) -> _Lowest | None:
     """The best step, by Lawson and Hanson's least-distance programming."""
     away = np.array([cut.x for cut in cuts]) - point.x
@@ -121,7 +121,7 @@ def _lowest(
     return _Lowest(-(axes @ slope), float(gain), weights, is_used, jumps)
 
 
-def _facets(problem: Problem, point: Point, cuts: list[Point], scale: np.ndarray) -> tuple[np.ndarray, ...]:
+def _facets(problem: Problem, point: Iterate, cuts: list[Iterate], scale: np.ndarray) -> tuple[np.ndarray, ...]:
     """Other planes that inequalities have shown, as one on a sum of absolute values does.
 
     For each: its cut, how its normal differs from that at the point, that normal, and the point's room.
@@ -138,7 +138,7 @@ def _facets(problem: Problem, point: Point, cuts: list[Point], scale: np.ndarray
     return tuple(map(np.array, zip(*found, strict=True))) if found else (np.zeros(0, int), none, none, np.zeros(0))
 
 
-def _walls(problem: Problem, point: Point) -> tuple[np.ndarray, np.ndarray]:
+def _walls(problem: Problem, point: Iterate) -> tuple[np.ndarray, np.ndarray]:
     """The outward normals of the bounds and constraints, and how far the point is from each."""
     region, eye = problem.region, np.eye(len(point.x))
     normals, slack = [eye, -eye], [region.upper - point.x, point.x - region.lower]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .problem import NoMinimum, Point, Problem, length
+from .problem import Iterate, NoMinimum, Problem, length
 from .quadratic import Quadratic
 
 _GROWTH, _MOST_PROBES, _BISECTIONS = 4, 600, 80
@@ -20,7 +20,7 @@ _LOPSIDED = 100
 class Lower(Exception):
     """A point at which the loss is lower, by more than rounding."""
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Iterate) -> None:
         self.point = point
 
 
@@ -39,7 +39,7 @@ class Prober:
         self.noise = problem.noise(self.point, self.scale)
         self.firm, self.has_seen_a_rise = model.whitened()[:, firm], False
 
-    def _at(self, x: np.ndarray) -> tuple[Point, float]:
+    def _at(self, x: np.ndarray) -> tuple[Iterate, float]:
         """With how much higher it is, which is 0 within rounding."""
         found = self.problem.at(x, self.scale, self.model.face.tight)
         rise = found.loss - self.point.loss

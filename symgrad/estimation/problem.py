@@ -11,8 +11,8 @@ from .region import Limits, Region
 from .results import entry_name
 
 
-class Point(NamedTuple):
-    """`limits` has the values and slopes of the constraints, if the model has any."""
+class Iterate(NamedTuple):
+    """A point of the search. `limits` has the values and slopes of the constraints, if the model has any."""
 
     x: np.ndarray
     loss: float
@@ -49,7 +49,7 @@ class Problem:
 
     def at(
         self, x: np.ndarray, scale: np.ndarray, tight: np.ndarray | None = None, is_in_bounds: bool = False
-    ) -> Point:
+    ) -> Iterate:
         """The feasible point nearest to x, at which the `tight` constraints hold as equations."""
         limits, is_feasible = None, True
         if not is_in_bounds or self.region.constraints or self.region.is_rounded:
@@ -60,10 +60,10 @@ class Problem:
                 loss, slope = self.objective(x)
             except ValueError:
                 # The arguments passed at the start, so this is the module's refusal of these values.
-                return Point(x, math.inf, x, limits)
+                return Iterate(x, math.inf, x, limits)
             if math.isfinite(loss + slope.dot(x)) or (math.isfinite(loss) and self._is_walled(x, slope)):
-                return Point(x, loss, slope, limits)
-        return Point(x, math.inf, x, limits)
+                return Iterate(x, loss, slope, limits)
+        return Iterate(x, math.inf, x, limits)
 
     def _is_walled(self, x: np.ndarray, slope: np.ndarray) -> bool:
         """Whether each infinite slope presses against a bound, as a root's does at 0. Those are made finite."""
@@ -94,12 +94,12 @@ class Problem:
             products += self.region.constraints.hessian(x, multipliers) @ directions
         return products
 
-    def noise(self, point: Point, scale: np.ndarray) -> float:
+    def noise(self, point: Iterate, scale: np.ndarray) -> float:
         """How far rounding can move the loss: in its sum, and through the last digits of what the parameters give."""
         root, blur = math.sqrt(abs(point.loss)), self.eps * length(scale * point.x)
         return 8 * (self.eps * root * root + root * blur + 4 * blur * blur) + self.roughness * root * root + self.floor
 
-    def gauge(self, point: Point, other: Point) -> float:
+    def gauge(self, point: Iterate, other: Iterate) -> float:
         """Learns of rounding inside the loss, as a diffuse filter has, and gives its size.
 
         Over a short step the loss changes by between what the slopes at the two ends say, across a kink too.

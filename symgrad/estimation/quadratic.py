@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .problem import Point, Problem, length
+from .problem import Iterate, Problem, length
 from .region import Face
 
 
-def scale_of(problem: Problem, diagonal: np.ndarray, point: Point) -> np.ndarray:
+def scale_of(problem: Problem, diagonal: np.ndarray, point: Iterate) -> np.ndarray:
     """For each parameter, one over the distance that changes the loss by about 1/2. Scaled, nothing has units."""
     scale = np.sqrt(np.abs(diagonal))
     if not scale.min() > 1e-150:
@@ -43,7 +43,7 @@ class Quadratic:
     """
 
     def __init__(
-        self, problem: Problem, point: Point, face: Face, scale: np.ndarray, matrix: np.ndarray, is_root: bool = False
+        self, problem: Problem, point: Iterate, face: Face, scale: np.ndarray, matrix: np.ndarray, is_root: bool = False
     ) -> None:
         self.point, self.face, self.scale, self.matrix, self.is_root = point, face, scale, matrix, is_root
         basis, eps = face.basis(scale), problem.eps

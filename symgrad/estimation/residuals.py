@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ..templates.support.interface.spelling import known_as
-from .problem import Point, Problem
+from .problem import Iterate, Problem
 from .quadratic import Quadratic
 from .search import Search
 
@@ -48,7 +48,7 @@ class Residuals:
         slopes = slopes if math.isfinite(slopes.sum()) else np.nan_to_num(slopes, posinf=0, neginf=0)
         return np.multiply(math.sqrt(2 * self.factor), np.linalg.qr(slopes, mode="r"))
 
-    def check(self, point: Point) -> None:
+    def check(self, point: Iterate) -> None:
         """Both the loss and its slope must be those of the squares, with the same factor wherever it looks."""
         values, slopes = self.jacobian(point.x)
         self.is_whole, self.size = bool(values.all()), max(len(values), 1)

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from .problem import NoMinimum, Point, Problem, length
+from .problem import Iterate, NoMinimum, Problem, length
 from .quadratic import Quadratic, scale_of
 from .region import Face
 from .replicates import scatter_of_slopes, with_ordinary_draws
@@ -48,7 +48,7 @@ class RoughProblem(Problem):
 class RoughSearch(Search):
     problem: RoughProblem
 
-    def __init__(self, problem: RoughProblem, reader: Values, start: Point) -> None:
+    def __init__(self, problem: RoughProblem, reader: Values, start: Iterate) -> None:
         super().__init__(problem, start)
         self.reader, self.start, self.roughness = reader, start.x, 0.0
         self.scale = 1 / np.where(start.x, np.abs(start.x), 1)
@@ -57,9 +57,9 @@ class RoughSearch(Search):
         self.scatter = self.ordinary = np.zeros((1, len(start.x)))
         self.measured_at = math.nan, math.nan
 
-    def _at(self, x: np.ndarray, tight: np.ndarray | None = None) -> Point:
+    def _at(self, x: np.ndarray, tight: np.ndarray | None = None) -> Iterate:
         x, limits, is_feasible = self.region.restored(x, self.scale, tight)
-        return Point(x, self.reader.loss(x) if is_feasible else math.inf, 0 * x, limits)
+        return Iterate(x, self.reader.loss(x) if is_feasible else math.inf, 0 * x, limits)
 
     def _first_aim(self) -> float:
         """A share of what a small move in some parameter changes."""
@@ -243,7 +243,7 @@ class RoughSearch(Search):
         found = Quadratic(self.problem, point, touched, self.scale, self.problem.hessian(point.x, touched.multipliers))
         return Minimum(found, found.axes[:, found.bends <= found.doubtful])
 
-    def _probed(self, model: Quadratic, stencil: Stencil) -> Point:
+    def _probed(self, model: Quadratic, stencil: Stencil) -> Iterate:
         """The lowest point so far, inward of the near bounds, or along the flat axes, at lengths long and short.
 
         A simulation often degenerates on a bound, and in a corner no parameter may matter unless others move with it.

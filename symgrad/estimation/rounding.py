@@ -7,14 +7,14 @@ import math
 
 import numpy as np
 
-from .problem import NoMinimum, Point, Problem
+from .problem import Iterate, NoMinimum, Problem
 from .quadratic import Quadratic
 
 #: So many moves, from a few last places of a parameter to this share of it, give each term new rounding errors.
 _JITTERS, _FURTHEST = 8, 1e-4
 
 
-def rounding_between(problem: Problem, model: Quadratic, other: Point) -> float:
+def rounding_between(problem: Problem, model: Quadratic, other: Iterate) -> float:
     """What the slopes cannot explain of the change in the loss, if that is far more than any sum loses. Else 0."""
     point = model.point
     move, rise, size = other.x - point.x, other.loss - point.loss, abs(point.loss)
@@ -64,7 +64,7 @@ def _axis(model: Quadratic, entry: int) -> np.ndarray:
     return np.eye(1, len(model.scale), entry)[0] / model.scale
 
 
-def _moved(problem: Problem, model: Quadratic, move: np.ndarray) -> Point:
+def _moved(problem: Problem, model: Quadratic, move: np.ndarray) -> Iterate:
     return problem.at(model.point.x + move, model.scale, model.face.tight)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..templates.support.interface.description import PILOT_OF_HVP, RESIDUALS, ROUGH, SMOOTH
-from .problem import NoMinimum, Point, Problem
+from .problem import Iterate, NoMinimum, Problem
 from .residuals import Residuals
 from .rough import RoughProblem, RoughSearch
 from .search import Search
@@ -35,7 +35,7 @@ class RoughResiduals(Residuals):
 
     problem: RoughProblem
 
-    def check(self, point: Point) -> None:
+    def check(self, point: Iterate) -> None:
         values = (reader := Squares(self.problem, self)).read(point.x)
         self.is_whole, self.size = bool(values.all()), max(len(values), 1)
         self.factor = 1 if math.isnan(reader.factor) else reader.factor
@@ -71,7 +71,7 @@ def rough_minimum(
     # What the module refuses at the start may well be an argument, so it is not caught.
     if not math.isfinite(loss := Values(problem).run(x)[0]):
         raise NoMinimum(f"at the start the loss is {loss}: start where it is finite")
-    start, problem.first_loss = Point(x, loss, 0 * x, limits), abs(loss) or 1
+    start, problem.first_loss = Iterate(x, loss, 0 * x, limits), abs(loss) or 1
 
     def searched(reader: Values) -> tuple[Minimum, np.ndarray]:
         searches.append(search := RoughSearch(problem, reader, start))

@@ -10,7 +10,7 @@ import numpy as np
 from .coasting import IMPLAUSIBLE, coast
 from .kinks import descend_over_kinks
 from .probes import Lower
-from .problem import NoMinimum, Point, Problem, length
+from .problem import Iterate, NoMinimum, Problem, length
 from .quadratic import Quadratic, Step, scale_of
 from .region import Face
 from .rounding import refuse_cancellation, refuse_poles
@@ -28,7 +28,7 @@ _MEMORY = 0.5
 class Search:
     """From one start. `point` is always the best so far. A `caution` above 1 makes the first steps shorter."""
 
-    def __init__(self, problem: Problem, start: Point, caution: float = 1) -> None:
+    def __init__(self, problem: Problem, start: Iterate, caution: float = 1) -> None:
         self.problem, self.region, self.caution = problem, problem.region, caution
         self.point, self.trail = start, [start]
         self.scale: Any = None
@@ -138,7 +138,7 @@ class Search:
         self.scale, self.memory = np.maximum(scale, self.memory * self.scale) if self.memory else scale, _MEMORY
         return self.scale
 
-    def move_to(self, point: Point, noise: float) -> None:
+    def move_to(self, point: Iterate, noise: float) -> None:
         self.point = point
         if point.loss < self.trail[-1].loss - noise:
             self.trail.append(point)
@@ -196,7 +196,7 @@ class Search:
         self.move_to(trial, noise)
         return step
 
-    def _extended(self, trial: Point, step: Step, face: Face) -> tuple[Point, Step]:
+    def _extended(self, trial: Iterate, step: Step, face: Face) -> tuple[Iterate, Step]:
         """Doubles a step that fell short. Far below its optimum, Newton's method adds only half to a variance."""
         point, factor = self.point, 1
         while factor < 1024 and trial.slope.dot(step.move) < 0:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .problem import NoMinimum, Point, Problem, length
+from .problem import Iterate, NoMinimum, Problem, length
 from .quadratic import scale_of
 from .search import Search
 
@@ -14,14 +14,14 @@ from .search import Search
 FEW_PARAMETERS = 40
 
 
-def feasible_start(problem: Problem, given: np.ndarray) -> Point:
+def feasible_start(problem: Problem, given: np.ndarray) -> Iterate:
     region = problem.region
     x = region.clipped(given)
     if region.constraints is None:
         # What the module refuses at the start may well be an argument, so it is not caught.
         loss, slope = problem.objective(x)
         if math.isfinite(loss + slope.sum()):
-            return Point(x, loss, slope)
+            return Iterate(x, loss, slope)
     sizes = np.where(x == 0, 1, np.abs(x))
     if (start := problem.at(x, 1 / sizes)).loss < math.inf:
         return start
@@ -73,7 +73,7 @@ def within_constraints(problem: Problem, x: np.ndarray, sizes: np.ndarray) -> np
     raise NoMinimum(f"no point was found that meets {broken} within the bounds: if there is one, start from it")
 
 
-def nudged(problem: Problem, start: Point, seed: int) -> Point:
+def nudged(problem: Problem, start: Iterate, seed: int) -> Iterate:
     """A start just beside this one, which may lie on a symmetry that no derivative breaks."""
     scale = scale_of(problem, problem.hessian(start.x).diagonal(), start)
     # On such a symmetry a curvature may be rounding alone, which would send its parameter far out onto a plateau.

@@ -10,7 +10,7 @@ import numpy as np
 
 from .kinks import Kink
 from .probes import Prober
-from .problem import NoMinimum, Point, Problem, length
+from .problem import Iterate, NoMinimum, Problem, length
 from .quadratic import Quadratic
 from .region import Face
 from .rounding import refuse_cancellation, refuse_poles, rounding_between
@@ -75,7 +75,7 @@ def creases(problem: Problem, model: Quadratic, start: np.ndarray) -> np.ndarray
     return np.reshape(found, (len(found), len(x))).T
 
 
-def examine(problem: Problem, model: Quadratic, trail: list[Point], kink: Kink | None = None) -> Minimum:
+def examine(problem: Problem, model: Quadratic, trail: list[Iterate], kink: Kink | None = None) -> Minimum:
     """For a point from which Newton's method gains nothing. It raises `Lower` or `NoMinimum` if that is no minimum.
 
     `trail` has the start, and each later point that was lower than the last by more than rounding.
@@ -151,7 +151,7 @@ def _follow_edges(problem: Problem, prober: Prober, model: Quadratic, touched: F
                 prober.follow(axis)
 
 
-def _refuse_creeping(problem: Problem, trail: list[Point], noise: float, is_weak: np.ndarray) -> None:
+def _refuse_creeping(problem: Problem, trail: list[Iterate], noise: float, is_weak: np.ndarray) -> None:
     """Where the gains fade into rounding and the steps do not shrink, a valley curves away to infinity."""
     if len(trail) < 9:
         return

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import sympy as sp
 
 from .algebra.indices import Total, canonical
-from .algebra.normal import Field
+from .algebra.normal import RationalFunctions
 from .algebra.rewriting import differ, reduces
 from .report import Result
 
@@ -56,10 +56,10 @@ def holds(step: Step) -> bool:
     if len(left) != len(right):
         return False
     try:
-        field = Field(left + right)
+        field = RationalFunctions(left + right)
         if any(isinstance(leaf, Total) for leaf in field.leaves):
             left, right = list(map(canonical, left)), list(map(canonical, right))
-            field = Field(left + right)
+            field = RationalFunctions(left + right)
         if not all(field.equal(a, b) or reduces(a, b) for a, b in zip(left, right, strict=True)):
             return False
     except ZeroDivisionError:

@@ -8,7 +8,7 @@ import sympy as sp
 
 from symgrad.proofs.algebra import generic
 from symgrad.proofs.algebra.indices import Axis, delta, tensor
-from symgrad.proofs.algebra.normal import Field
+from symgrad.proofs.algebra.normal import RationalFunctions
 from symgrad.proofs.algebra.rewriting import differ, elementary, reduces
 from symgrad.proofs.catalogue import CLAIMS
 from symgrad.proofs.checker import Claim, Step, Witness, holds
@@ -128,7 +128,7 @@ def random_expression(generator, operations):
 @pytest.mark.parametrize("seed", range(100))
 def test_rewriting_and_factoring_keep_the_value(seed):
     expr = random_expression(random.Random(seed), 1 + seed % 4)
-    factored = sp.Mul(*(factor**power for factor, power in Field([expr]).factors(expr).items()))
+    factored = sp.Mul(*(factor**power for factor, power in RationalFunctions([expr]).factors(expr).items()))
     for point in ({x: sp.Rational(-3, 7), y: sp.Rational(5, 4)}, {x: sp.Rational(9, 8), y: sp.Rational(-2, 3)}):
         assert not any(differ(expr.xreplace(point), form.xreplace(point)) for form in (elementary(expr), factored))
     assert not reduces(expr, expr + sp.Rational(1, 10**30))

@@ -43,7 +43,7 @@ def _ring(count: int) -> PolyRing:
     return PolyRing([f"v{i}" for i in range(count)], sp.QQ)
 
 
-class Field:
+class RationalFunctions:
     """The rational functions of the leaves of some expressions. An undefined value raises `ZeroDivisionError`.
 
     A denominator or a root is one more variable, which may have negative powers, until the very end. That spares

@@ -11,7 +11,7 @@ from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
 from ...ir.numbers import logarithm
-from .normal import Field
+from .normal import RationalFunctions
 
 Region = dict[sp.Symbol, sp.Expr]
 
@@ -32,7 +32,7 @@ def _split_positive(expr: sp.Expr) -> tuple[dict[sp.Expr, int], sp.Expr]:
     """The factors known to be positive, which may leave a logarithm or a root, and the product of the rest."""
     positive: dict[sp.Expr, int] = {}
     rest = sp.S.One
-    for factor, power in Field([expr]).factors(expr).items():
+    for factor, power in RationalFunctions([expr]).factors(expr).items():
         if _is_positive(-factor):
             factor, rest = -factor, rest * sp.S.NegativeOne**power
         if _is_positive(factor):
@@ -138,12 +138,12 @@ def regions(expr: sp.Basic, splits: int = MOST_SPLITS) -> Iterator[tuple[Region,
 
 def reduces(lhs: sp.Expr, rhs: sp.Expr = sp.S.Zero) -> bool:
     """Whether lhs - rhs reduces to zero, as it stands or once rewritten."""
-    if Field([lhs, rhs]).equal(lhs, rhs):
+    if RationalFunctions([lhs, rhs]).equal(lhs, rhs):
         return True
     # The entries of an array often differ only in the names of their symbols.
     if (pattern := _pattern(lhs, rhs)) not in _reduced:
         rewritten = elementary(lhs), elementary(rhs)
-        if not Field(rewritten).equal(*rewritten):
+        if not RationalFunctions(rewritten).equal(*rewritten):
             return False
         _reduced.add(pattern)
     return True

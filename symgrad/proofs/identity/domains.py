@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from ..algebra.normal import NOT_NUMBERS, Field
+from ..algebra.normal import NOT_NUMBERS, RationalFunctions
 from ..algebra.rewriting import binds, elementary
 
 ENTIRE = (sp.Add, sp.Mul, AppliedUndef, sp.exp, sp.sin, sp.cos, sp.sinh, sp.cosh, sp.erf, sp.erfc)
@@ -150,7 +150,7 @@ def zeros(*groups: Iterable[sp.Expr]) -> list[set[sp.Expr]]:
     # Written as x gamma(x), gamma(x + 1) would seem to vanish at 0.
     masked = ((c.replace(sp.gamma, lambda x: sp.exp(sp.loggamma(x))) for c in group) for group in groups)
     rewritten = [[elementary(c) for c in group if not _never_zero(c)] for group in masked]
-    field = Field(c for group in rewritten for c in group)
+    field = RationalFunctions(c for group in rewritten for c in group)
     return [
         {f for c in group for f, power in field.factors(c).items() if power > 0 and not _never_zero(f)}
         for group in rewritten
