@@ -90,6 +90,9 @@ def _refusal(system: System, reason: str, node: Node | None) -> ModelError:
 
 
 def _is_context(node: Node, equations: Equations) -> bool:
+    if node.level is Level.ROW and not clocks_in(*node.shape) and any(clocks_in(*x.shape) for x in node.operands):
+        # It sums up a stack, which the mesher could not hold.
+        return True
     rules = (equations.recurrences.get(x) for x in node.operands)
     return (
         isinstance(node.op, Fold | OnSamples) or is_draw(node) or is_mask(node) or any(x and x.backward for x in rules)

@@ -195,3 +195,22 @@ def test_an_sde_with_jumps_passes_its_check(times):
         loss = (x - kick) ** 2 + x * sg.dt
 
     assert (report := check(Shocks)).passed, report
+
+
+def test_an_adaptive_path_reads_what_attention_made_of_another_clock():
+    class Attentive(sg.Model):
+        visits, focus, x = sg.clock(), sg.param(), sg.state()
+        lab = sg.series(clock=visits)
+        labs = sg.stack_over_time(lab)
+        x.init = labs[-1]
+        x.d = -(sg.softmax(focus * labs) @ labs) * x * sg.dt
+        loss = x.final
+
+    labs = [np.array([0.5, 2, 1]), np.array([3.0])]
+
+    def exact(focus):
+        return sum(own[-1] * np.exp(-2 * np.average(own, weights=np.exp(focus * own))) for own in labs)
+
+    result = sg.compile(Attentive, "numpy").gradient({"focus": 0.3}, lab=labs, duration=2, steps={"time": 1})
+    assert result.loss == pytest.approx(exact(0.3), rel=1e-6)
+    assert result.grad["focus"] == pytest.approx((exact(0.3001) - exact(0.2999)) / 2e-4, rel=1e-5)
