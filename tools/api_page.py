@@ -47,7 +47,8 @@ def _signature(thing: Any) -> str:
 
 
 def _rows(name: str, thing: Any) -> Iterator[str]:
-    summary = " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split()).replace("|", "\\|")
+    doc = "Infinity, as for a mask or an open bound." if thing is sg.oo else inspect.getdoc(thing)
+    summary = " ".join((doc or "").split("\n\n")[0].split()).replace("|", "\\|")
     yield f"| `{name}{_signature(thing)}` | {summary} |"
     for member, part in vars(thing).items() if inspect.isclass(thing) and thing is not sg.ModelError else ():
         if not member.startswith("_") and hasattr(part, "__get__"):
