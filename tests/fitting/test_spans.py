@@ -44,3 +44,8 @@ def test_a_table_of_times_must_list_the_examples_as_the_series_do():
     assert module.forward({"speed": 1}, seen=seen, times=times).loss == 0
     with pytest.raises(ValueError, match="the index of seen and the index of times disagree"):
         module.forward({"speed": 1}, seen=seen, times=times.iloc[::-1])
+
+
+def test_time_stamps_that_float64_would_round_are_refused():
+    with pytest.raises(ValueError, match=r"times has the integer 1700000000000000001, .* subtract an origin"):
+        built(Clock, "numpy").forward({"speed": 1}, seen=[1, 2], times=17 * 10**17 + np.arange(3))

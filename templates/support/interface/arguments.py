@@ -149,7 +149,7 @@ def converted(
         if type(array) is not np.ndarray:
             continue
         if is_time(key):
-            arrays[key] = array.astype(np.float64, copy=False)
+            arrays[key] = cast_checked(key, array, np.dtype(np.float64))
         elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
