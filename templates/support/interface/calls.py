@@ -20,7 +20,7 @@ from .differences import run_with_differences
 from .meshes import even_mesh, run_on_mesh
 from .own_lengths import has_own_lengths, own_entries, require_own_lengths
 from .planning import Plan
-from .rounding import InputColumns, require_columns_apart
+from .rounding import InputColumns, cast_checked, require_columns_apart
 from .rounds import Rounds
 from .spelling import known_as
 from .tape import Tape
@@ -98,7 +98,7 @@ class Caller:
                 is_plain = type(given) in NUMBER_TYPES or (type(given) is ndarray and given.dtype.kind in "fi")
                 if not is_plain:
                     raise NotPlain
-                given = np.asarray(given, np.float64)
+                given = cast_checked(name, np.asarray(given), np.dtype(np.float64))
             elif self.is_index[name]:
                 if type(given) is not ndarray or given.dtype.kind not in "fiub":
                     raise NotPlain
