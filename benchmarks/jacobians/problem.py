@@ -29,7 +29,7 @@ class Logistic:
 
 @dataclass(frozen=True)
 class Derivative(Case):
-    """`what` is "scores", "hessian" or "hvp". The answer has the parameters flat, and `hvp` multiplies by them."""
+    """`what` is "scores", "hessian" or "hvp". The answer has the parameters flat."""
 
     what: str
     problem: Recursion | Logistic
@@ -37,6 +37,11 @@ class Derivative(Case):
     @property
     def name(self) -> str:
         return f"{self.what}: {self.problem.name}"
+
+    def vector(self) -> dict[str, np.ndarray]:
+        """What `hvp` multiplies by. With the parameters themselves, a peer could leave out a pass over the data."""
+        rng = np.random.default_rng(2)
+        return {name: rng.standard_normal(np.shape(own)) for name, own in self.problem.params().items()}
 
     @property
     def tolerance(self) -> float:

@@ -16,7 +16,7 @@ from ..harness.suite import Form, Forms
 from ..recursions.with_jax import FILTERS
 from .problem import Derivative, Logistic
 
-Terms = Callable[[Any, Any], Any]
+Terms = Callable[..., Any]
 
 
 def derivatives(what: str, terms: Terms, has_rows: bool) -> dict[str, Terms]:
@@ -24,7 +24,7 @@ def derivatives(what: str, terms: Terms, has_rows: bool) -> dict[str, Terms]:
         return terms(flat, data).sum()
 
     def times(slope: Terms) -> Terms:
-        return lambda flat, data: jax.jvp(lambda at: slope(at, data), (flat,), (flat,))[1]
+        return lambda flat, data, vector: jax.jvp(lambda at: slope(at, data), (flat,), (vector,))[1]
 
     if what == "scores":
         return {"jacfwd": jax.jacfwd(terms)} | ({"vmap": jax.vmap(jax.grad(terms), (None, 0))} if has_rows else {})
@@ -45,7 +45,8 @@ def forms(case: Derivative) -> Forms:
         return model.term(*kept, **data)
 
     def build(function: Terms) -> Form:
-        return jitted(lambda *given: (function(*given),), flat, data, answer=lambda found: {case.what: found[0]})
+        given = flat, data, *([ravel_pytree(OrderedDict(case.vector()))[0]] if case.what == "hvp" else [])
+        return jitted(lambda *given: (function(*given),), *given, answer=lambda found: {case.what: found[0]})
 
     has_rows = isinstance(problem, Logistic)
     return {

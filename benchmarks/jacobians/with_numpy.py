@@ -11,13 +11,13 @@ from ..harness.suite import Form, Forms
 from .problem import Derivative
 
 
-def by_hand(what: str, w: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    p = scipy.special.expit(z := x @ w)
+def by_hand(what: str, vector: np.ndarray, w: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    p = scipy.special.expit(x @ w)
     if what == "scores":
         return (p - y)[:, None] * x
-    return x.T @ ((p * (1 - p))[:, None] * x) if what == "hessian" else (p * (1 - p) * z) @ x
+    return x.T @ ((p * (1 - p))[:, None] * x) if what == "hessian" else (p * (1 - p) * (x @ vector)) @ x
 
 
 def forms(case: Derivative) -> Forms:
-    run = functools.partial(by_hand, case.what, **case.problem.params(), **case.problem.data())
+    run = functools.partial(by_hand, case.what, case.vector()["w"], **case.problem.params(), **case.problem.data())
     return {"by hand": lambda: Form(run, lambda found: {case.what: found})}

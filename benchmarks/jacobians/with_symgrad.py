@@ -24,7 +24,7 @@ class LogisticRegression(sg.Model):
 def forms(case: Derivative) -> Forms:
     problem = case.problem
     module = module_of(LogisticRegression, "float64") if isinstance(problem, Logistic) else module_for(problem)
-    params, arguments = problem.params(), {"scores": ["loss"], "hessian": [], "hvp": [problem.params()]}[case.what]
+    params, arguments = problem.params(), {"scores": ["loss"], "hessian": [], "hvp": [case.vector()]}[case.what]
     function = module.jacobian if case.what == "scores" else getattr(module, case.what)
 
     def answer(found: Any) -> dict[str, Any]:
