@@ -41,6 +41,8 @@ class Flow:
     rates: VectorField
     length: Node = mesh.SUBSTEP
     time_at: Callable[[Any], Node] = lambda share: add(mesh.NOW, multiply(share, mesh.SUBSTEP)) if share else mesh.NOW
+    #: Some of the rates as the substep begins, if they are known from the one before.
+    known: VectorField = dataclasses.field(default_factory=dict)
 
     def at(self, change: VectorField, share: Any, values: VectorField | None = None) -> VectorField:
         """The rates, or other `values`, once the states have changed by so much and a share of the substep is gone."""
