@@ -58,7 +58,11 @@ class Objective:
         if not self.script or (sums := self.script(flat)) is None:
             sums, _ = self.interface.run(self.plan, self.arrays | self._views(flat))
             self.calls += 1
-            if self.calls == CALLS_TO_A_SCRIPT and hasattr(self.interface.engine, "objective_script"):
+            # A mesh may outgrow its script, which is then written anew, ever more seldom.
+            is_due = self.calls in (
+                CALLS_TO_A_SCRIPT << k for k in range(20 if self.script and self.plan.model.is_adaptive else 1)
+            )
+            if is_due and hasattr(self.interface.engine, "objective_script"):
                 self.script = self.interface.engine.objective_script(self.interface, self.plan, self.arrays)
         return sums.item(0), sums[self.slopes].astype(float, copy=False)
 

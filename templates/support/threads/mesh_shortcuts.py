@@ -22,7 +22,7 @@ from ..staging.values import INT64, Value, Variable, loop, staged
 from .launches import NO_MAILBOX, NO_WORKSPACE, Launch
 from .script_writer import needs_python_unless
 from .scripts import Place, Run, copy_bytes, numbers_at, return_if
-from .shortcuts import PublicCallWriter, Shortcuts
+from .shortcuts import PublicCallWriter, Shortcuts, ShortcutWriter, objective_script
 
 #: As a multiple of the attempts of the last call.
 ROOM_TO_GROW = 1.5
@@ -64,21 +64,16 @@ def repeat_series(repeated: Value, series: Value, numbers: Value, counts: Value,
                 store(numbers_at(repeated), (row * width + k) * size + word, load(entry, word))
 
 
-class MeshCallWriter(PublicCallWriter):
+class MeshWriter(ShortcutWriter):
     """For equally long rows in float64, and results that have no axis of steps."""
 
     can_be_outgrown = True
+    plan: Plan
     search: Search
     width: int
     #: The second model's run, and the blanks of the mesh by their keys in the first.
     finding: Run
     mesh: Mesh
-
-    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place, dict[str, Any]]:
-        noted = super()._note_inputs(thing, inputs)
-        if "duration" in self.objects:
-            self.constant(self.objects["duration"], inputs["duration"])
-        return noted
 
     def rehearse(self, act: Callable[[Any], Any]) -> tuple[Run, Any]:
         plan, rehearse = self.forward, super().rehearse
@@ -188,6 +183,14 @@ class MeshCallWriter(PublicCallWriter):
             launch.choices[count] = kernel, needed
         return launch
 
+
+class MeshCallWriter(MeshWriter, PublicCallWriter):
+    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place, dict[str, Any]]:
+        noted = super()._note_inputs(thing, inputs)
+        if "duration" in self.objects:
+            self.constant(self.objects["duration"], inputs["duration"])
+        return noted
+
     def _time(self, clock: str, rehearsed: Any) -> Place:
         if clock != "time":
             return super()._time(clock, rehearsed)
@@ -199,5 +202,13 @@ class MeshCallWriter(PublicCallWriter):
         )
 
 
+class MeshObjectiveWriter(MeshWriter):
+    def inputs_of_objective(self, run: Run, parameters: dict[str, Place]) -> dict[str, Place]:
+        self.blanks = {key: self.prepared[key] for key in self.forward.shapes}
+        self.places = {key: self.script.constant(own) for key, own in self.blanks.items()} | parameters
+        return self.inputs_of(self.launch_of(run), run)
+
+
 def with_mesh_shortcuts(interface: Any) -> None:
+    interface.engine.objective_script = functools.partial(objective_script, kind=MeshObjectiveWriter)
     interface.call = Shortcuts(interface, interface.call, MeshCallWriter).slowly

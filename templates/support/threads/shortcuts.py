@@ -65,6 +65,8 @@ def seed_as_array(seed: Any) -> np.ndarray:
 
 class ShortcutWriter(ScriptWriter):
     script: ObjectScript
+    #: The arrays of a call of this kind, as a plan takes them.
+    prepared: dict[str, Any]
     #: Whether a script has only the room that recent calls needed, so that it is written anew if it keeps stopping.
     can_be_outgrown = False
 
@@ -107,6 +109,10 @@ class ShortcutWriter(ScriptWriter):
                 self.script.require_array(self.objects[key], own)
             self.examples[key] = own
         self.take({key: (numbers_of(thing), self.examples[key]) for key, thing in self.objects.items()})
+
+    def inputs_of_objective(self, run: Run, parameters: dict[str, Place]) -> dict[str, Place]:
+        """Those of the kernel that are not constant."""
+        return parameters
 
     def run_into_new_arrays(self, run: Run, places: Mapping[str, Place]) -> None:
         for key, array in (run.results | {"call:sums": run.sums}).items():
@@ -222,18 +228,22 @@ class PublicCallWriter(ShortcutWriter):
         )
 
 
-def objective_script(interface: Any, plan: Any, arrays: dict[str, np.ndarray]) -> Callable[[np.ndarray], Any] | None:
+def objective_script(
+    interface: Any, plan: Any, arrays: dict[str, np.ndarray], kind: type[ShortcutWriter] = ShortcutWriter
+) -> Callable[[np.ndarray], Any] | None:
     """From a flat vector of the parameters in `plan.places` to the sums. The other arrays have been checked."""
     model = plan.model
-    if model.has_mesh or model.has_pools or model.has_differences:
+    if (model.has_mesh and kind is ShortcutWriter) or model.has_pools or model.has_differences:
         return None
     with contextlib.suppress(*NO_SCRIPT):
-        writer = ShortcutWriter(interface, plan)
+        writer = kind(interface, plan)
+        writer.prepared = arrays
         run, (sums, _) = writer.rehearse(lambda twin: twin.run(plan, arrays))
         script, size = writer.script, plan.dtype.itemsize
         script.require_array(vector := script.owned(Place(FIRST_ARGUMENT)), np.empty(plan.columns, plan.dtype))
         starts = {name: place.start * size for name, (place, _) in plan.places.items()}
-        writer.run_into_new_arrays(run, {name: numbers_of(vector).after(start) for name, start in starts.items()})
+        parameters = {name: numbers_of(vector).after(start) for name, start in starts.items()}
+        writer.run_into_new_arrays(run, writer.inputs_of_objective(run, parameters))
         script.owned(writer.array_like(run, sums))
         script.finish()
         return trying_scripts([script], lambda _: None)

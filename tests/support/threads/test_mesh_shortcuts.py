@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.threads.test_shortcuts import Pair
+from support.threads.test_shortcuts import Pair, assert_alike
 
 import symgrad as sg
 
@@ -39,6 +39,16 @@ def test_new_values_take_the_script_for_as_long_as_their_mesh_fits(batched):
     # One that has outgrown its script gets another.
     assert not pair.skips_python("gradient", params(30), **inputs(0, batched))
     assert [pair.skips_python("gradient", params(30), **inputs(0, batched)) for _ in range(9)][-1]
+
+
+@pytest.mark.parametrize("batched", [(), pytest.param(("times", "start", "seen"), marks=pytest.mark.slow)])
+def test_an_objective_has_a_script_too(batched):
+    pair = Pair(Dosed)
+    pair.quick.CALLS_TO_A_SCRIPT, pair.plain.CALLS_TO_A_SCRIPT = 1, 0
+    quick, plain = (own.objective(params(3), wrt="w", **inputs(0, batched)) for own in (pair.quick, pair.plain))
+    for w, calls in [(3.0, 1), (3.1, 1), (2.9, 1), (30.0, 2), (30.1, 2)]:
+        assert_alike(quick([w]), plain([w]))
+        assert quick.calls == calls
 
 
 def test_python_words_the_errors_of_times_and_paths():
