@@ -16,6 +16,7 @@ from ...ir.index_maps import slicing
 from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.arrays import concat, gather
 from ...ir.operations.elementwise import add, divide, maximum, minimum, multiply, sigmoid, subtract
+from ...ir.operations.mesh import HALTED
 from ..naming import Names, own_name
 from ..phases import Phases, phases_of_result
 from ..phrases import Phrase, indented, with_guards_merged
@@ -132,6 +133,8 @@ class _Printer(Expressions):
     def _sweep(self, start: Stage, stages: list[Lines]) -> list[list[str]]:
         """A function of a block, so that it can be run again for a tape that was not kept."""
         number, options = start.sweep, (["backward=True"] if start.is_backward else []) + clock_option(start.clock)
+        if HALTED in self.home and self.home[HALTED].sweep == number:
+            options.append(f"until={self._name(HALTED)!r}")
         kept: dict[Node, list[Guard]] = defaultdict(list)
         for node, guards in (item for recalled in self.recalled.values() for item in recalled.items()):
             if self.home[node].sweep == number:
@@ -166,6 +169,9 @@ class _Printer(Expressions):
             "states": [node for node in formed if node.op is STATE and self.home[node].sweep in taped],
         }
         sizes = {kind: self.names.size(sympy.Add(*(sympy.Mul(*n.shape) for n in own))) for kind, own in kinds.items()}
+        if HALTED in self.home:
+            # The search for a mesh is nearly all scan, whose values are not held for a whole block.
+            sizes["step"] = f"({sizes['step']}) // 6"
         lengths = sorted({length for node in nodes for length in self.names.shape(node.shape)}) or ["0"]
         sizes["longest_axis"] = f"max({', '.join(lengths)})" if len(lengths) > 1 else lengths[0]
         return ", ".join(f"{kind}={size}" for kind, size in sizes.items())

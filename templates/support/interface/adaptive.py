@@ -22,6 +22,7 @@ PATIENCE_WHEN_STIFF, MOST_WHEN_STIFF = 1000, 100_000
 PATIENCE, MOST_FORESEEN, MOST_ATTEMPTS = 30_000, 10**8, 2**22
 
 MESH_NUMBER, MESH_REPORT = "output:mesh number", "output:mesh report"
+CHECKS_OF_STARTS = ("check:surface_start_", "check:surface_rank_")
 
 
 class Report(NamedTuple):
@@ -106,7 +107,11 @@ def adaptive_mesh(run: Callable[..., Any], mesher: Any, plan: Plan, arrays: dict
     window = slice(first := arrays["call:window"][1], first + arrays["call:window"][0]) if by_sample else slice(0)
     if by_sample:
         inputs = samples_as_examples(plan, mesher, inputs, by_sample, window)
-    results, turns, most = attempts_until_done(search, mesher, plan, inputs)
+    try:
+        results, turns, most = attempts_until_done(search, mesher, plan, inputs)
+    except ValueError:
+        require_good_starts(run, plan, arrays)
+        raise
     if turns.shape == (1,) and not by_sample and "time" not in plan.lengths:
         results, turns = {key: own[0] for key, own in results.items()}, turns[0, ...]
     found = {key: results[output] for key, output in search.outputs.items()}
@@ -121,6 +126,17 @@ def adaptive_mesh(run: Callable[..., Any], mesher: Any, plan: Plan, arrays: dict
         found, numbers = {key: own[..., :width] for key, own in found.items()}, numbers[..., :width]
     counts = turns.astype(np.int64) if turns.ndim else np.array(most) if "time" in plan.lengths else None
     return Mesh(numbers.shape[-1], 1 << most.bit_length(), found, numbers, counts)
+
+
+def require_good_starts(run: Callable[..., Any], plan: Plan, arrays: dict[str, Any]) -> None:
+    """A start that a surface refuses is the cause of what then fails. The first model finds one on any mesh."""
+    checks = plan.model.checks
+    if messages := tuple(checks[key].partition("{count}")[0] for key in checks if key.startswith(CHECKS_OF_STARTS)):
+        try:
+            run_on_mesh(run, plan, arrays, even_mesh(plan, arrays))
+        except ValueError as error:
+            if str(error).startswith(messages):
+                raise error from None
 
 
 def attempts_until_done(

@@ -41,8 +41,12 @@ class Rows(Points):
         self.records: dict[tuple[Any, int], tuple[dict[str, np.ndarray], dict[str, np.ndarray]]] = {}
         self.tape_bytes = 0
 
-    def sweep(self, function: Callable[[Block], None], backward: bool = False, clock: str = "time") -> None:
+    def sweep(
+        self, function: Callable[[Block], None], backward: bool = False, clock: str = "time", until: str = ""
+    ) -> None:
+        """It ends early once the state `until` is set in every row."""
         states: dict[str, np.ndarray] = {}
+        self.block_steps = min(self.block_steps, FEWEST_STEPS) if until else self.block_steps
         starts = range(0, max(self.longest[clock], 1), self.block_steps)
         for start in reversed(starts) if backward else starts:
             block = Block(self, clock, start, states, {})
@@ -52,6 +56,8 @@ class Rows(Points):
                 self.tape_bytes += bytes_behind(block.tape, self.group.arrays) if len(starts) > 1 else 0
                 self.records[function, start] = (block.tape, {}) if self.tape_bytes <= MOST_TAPE_BYTES else ({}, states)
             states = {name: path[0 if backward else -1].copy("K") for name, path in block.paths.items()}
+            if until and states[until].all():
+                break
         self.states |= states
 
     def stack_length(self, clock: str) -> int:

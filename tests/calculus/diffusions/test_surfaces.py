@@ -151,6 +151,8 @@ def test_an_ode_on_a_surface_keeps_its_order_through_jumps_along_it(scheme, opti
     np.testing.assert_allclose([result.loss, result.grad["speed"]], [np.cos(angle), -4 * np.sin(angle)], rtol=1e-7)
     with pytest.raises(ValueError, match="jump` leaves the surface"):
         module.forward({"speed": 0.7}, turn=[0, 2, 0], **options)
+    with pytest.raises(ValueError, match="starts off its surface"):
+        module.gradient({"speed": 0.7}, turn=[0, 0, 0], state={"x": [0, 0]}, **options)
 
 
 def test_substeps_at_uneven_times():

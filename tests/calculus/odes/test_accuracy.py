@@ -125,6 +125,19 @@ def test_the_gradient_is_accurate_where_the_value_is_at_rest(backend):
     assert result.grad["x"] == pytest.approx(np.exp(-0.3 * end), rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("size", [0, 1e6])
+def test_the_slopes_of_a_large_matrix_are_resolved_where_its_terms_vanish_or_cancel(size):
+    class Mixed(sg.Model):
+        N = sg.size()
+        W, rates, x, phase = sg.param(N, N), sg.data(N), sg.state(N), sg.state(N)
+        phase.d, x.d = rates * sg.dt, (W @ sg.sin(phase) + 1) * sg.dt
+        loss = sg.sum(x.final)
+
+    rates, W = np.array([7.0, 7.0]), size * np.array([[1.0, -1], [1, -1]])
+    result = built(Mixed, "numpy").gradient({"W": W}, rates=rates, duration=2, steps=1, tolerance=1e-6)
+    np.testing.assert_allclose(result.grad["W"], np.full((2, 2), (1 - np.cos(14)) / 7), rtol=1e-4)
+
+
 class Power(sg.Model):
     k, n, start, x = sg.param(), sg.param(), sg.data(), sg.state()
     x.init, x.d = start, k * x**n * sg.dt
