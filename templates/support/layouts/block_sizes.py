@@ -36,9 +36,8 @@ def rows_and_points(kernel: Any) -> tuple[Value, Any]:
         most, points = blocks_for_stacks(kernel, most)
     elif any(len(buffer.shape) > 1 and buffer.lifetime in (ROW, BLOCK, TAPE) for buffer in kernel.buffers):
         in_block = points_within(kernel, BYTES_OF_BLOCK, BLOCK, TAPE)
-        in_rows = where(
-            kernel.steps == 0, points_within(kernel, BYTES_OF_BLOCK, ROW), points_within(kernel, BYTES_OF_STEP, ROW)
-        )
+        in_step = points_within(kernel, BYTES_OF_STEP, ROW, BLOCK, TAPE)
+        in_rows = where(kernel.steps == 0, points_within(kernel, BYTES_OF_BLOCK, ROW), in_step)
         most, points = fewer(most, more(fewer(in_rows, in_block), kernel.fewest_rows)), fewer(points, in_block)
     return most, points
 

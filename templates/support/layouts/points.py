@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..staging.values import Value
@@ -36,6 +36,8 @@ class Point(NamedTuple):
     first_example: Any = None
     #: The same place in the next group is so many examples away.
     group_rows: Any = None
+    #: In a scan, the parts of its next step's tape that no product has yet fetched, each as a start and a length.
+    tape_ahead: Iterator[tuple[Value, Any]] = iter(())
 
 
 def present_lanes(*indices: Any) -> Value | None:

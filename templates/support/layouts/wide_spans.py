@@ -55,6 +55,8 @@ class WideSpan:
         self.position: Any = 0
         self.ahead: Any = None
         self.last_step, self.spacing = step + steps - 1, 1
+        #: Where the next step's tape starts, and the same until a product of all the rows has fetched it.
+        self.tape_ahead: Any = None
         self.next_tape: Value | None = None
         self.is_step = isinstance(steps, int)
 
@@ -77,7 +79,13 @@ class WideSpan:
             own |= {"example": self.position + row, "sample": staged(0, INT64)}
             steps_on = {name: clock.steps for name, clock in self.kernel.clocks.items()}
         where_it_is = own["example"], own["sample"], self.step + step, steps, self.tape
-        return Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
+        point = Point(slots, *where_it_is, ahead=self.ahead, last_step=self.last_step, steps_on=steps_on)
+        return point._replace(tape_ahead=self._halves_of_tape(row)) if self.tape_ahead is not None else point
+
+    def _halves_of_tape(self, row: Any) -> Iterator[tuple[Value, Any]]:
+        stride = self.clock.tape.point_stride
+        for half in range(2):
+            yield advanced(self.tape_ahead, row * stride + half * (stride // 2)), stride // 2
 
     def first_point(self) -> Point:
         return self.point_at(0, 0)
@@ -165,9 +173,10 @@ class WideSpan:
                 rows = load(starts.pointer, step + 1) - start
             span = WideSpan(self.kernel, self.clock, rows, 1, self.step + step, self.tape, start)
             span.ahead, span.last_step, tape = self.ahead, self.last_step, self.clock.tape
-            if tape and not self.kernel.variant.one_row:
+            if tape:
                 place = self.tape + start + (-rows if self.backward else rows)
-                span.next_tape = advanced(tape.pointer, place * tape.point_stride)
+                span.tape_ahead = advanced(tape.pointer, place * tape.point_stride)
+                span.next_tape = None if self.kernel.variant.one_row else span.tape_ahead
             yield span
 
     def block(self, clock: WideClock, number: Value, backward: bool) -> WideSpan:

@@ -14,7 +14,7 @@ from ..threads.teams import share_matrix
 from .long_sums import set_panel
 from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
-from .tiles import TILE_ROWS, each_case, multiply_tile, panels_over, widest_panel
+from .tiles import TILE_ROWS, Prefetcher, each_case, multiply_tile, panels_over, widest_panel
 
 #: What it costs to copy one weight, in multiply-adds.
 WORK_TO_PACK = 12
@@ -112,6 +112,15 @@ def multiply_matrices(
         result.strides[0], *left.strides[:: -1 if transposed else 1], right.strides[0]
     )
     rows, columns, inner = counts(*result.shape, right.shape[0])
-    for column, vectors in panels_over(columns, register_lanes(result.element)):
-        factors = a, a_row, a_inner, advanced(b, column), b_row
-        set_panel(advanced(c, column), c_row, *factors, rows, inner, vectors, is_long=kernel.is_long(terms))
+    lanes, ahead = register_lanes(result.element), next(p.tape_ahead, None)
+    if ahead:
+        # The tiles take long enough to fetch the next step's tape meanwhile.
+        in_panel = parts_of(rows, TILE_ROWS) * inner
+        pace = fewer(parts_of(ahead[1], more(in_panel * parts_of(columns, widest_panel() * lanes), 1)), lanes)
+        prefetcher = Prefetcher(ahead[0], pace)
+    for column, vectors in panels_over(columns, lanes):
+        factors = a, a_row, a_inner, advanced(b, column), b_row, rows, inner, vectors
+        fetched = (prefetcher.next.value, pace) if ahead else ()
+        set_panel(advanced(c, column), c_row, *factors, prefetcher=fetched, is_long=kernel.is_long(terms))
+        if ahead:
+            prefetcher.next.value = advanced(prefetcher.next.value, pace * in_panel)
