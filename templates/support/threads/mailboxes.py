@@ -5,6 +5,7 @@ A call is a record of 64-bit words: its state, the kernel's address, and its arg
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from llvmlite import ir
 from ..staging.instructions import CACHE_LINE
 from ..staging.memory import advanced, load, pointer_to, prefetch, store
 from ..staging.values import (
+    INT32,
     INT64,
     PointerTo,
     Value,
@@ -32,6 +34,8 @@ MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 WORDS_IN_LINE = 8
+#: With more threads than cores, one that only polls must let the others run.
+POLLS_TO_A_YIELD = 64
 KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
 
 
@@ -105,4 +109,6 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
                 idle.value = 0
         if target().is_x86:
             call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+        with when(~is_engaged & (idle.value % POLLS_TO_A_YIELD == POLLS_TO_A_YIELD - 1), likely=False):
+            call_llvm("SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
     return state()
