@@ -33,6 +33,12 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_runtest_logfinish():
+    """What outlives a test is mostly modules and caches, which later searches for garbage need not visit."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def validated_graphs():
     """Every node that a test makes, and the equations after every rewrite, must pass the validator."""

@@ -11,6 +11,8 @@ from pathlib import Path
 import symgrad as sg
 
 ROOT = Path(__file__).parent.parent
+#: For a program that plants no fault. It takes the proofs that other programs have recorded, as a user's does.
+WITH_RECORDS = {"SYMGRAD_AFRESH": ""}
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import subprocess
 import tomllib
 
 import pytest
-from modules import ROOT, output_of, printed, start
+from modules import ROOT, WITH_RECORDS, output_of, printed, start
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,8 +30,8 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
     for arguments in commands(page, "symgrad"):
         # The tests of the proofs check the whole library. Here one identity stands for it.
         one_identity = ["price"] * (arguments[0] == "prove" and "price" not in arguments)
-        assert output_of(start("-m", "symgrad", *arguments, *one_identity, cwd=tmp_path))
-    assert printed("\n".join([*snippets(page), "print('done')"]), cwd=tmp_path).endswith("done\n")
+        assert output_of(start("-m", "symgrad", *arguments, *one_identity, cwd=tmp_path, **WITH_RECORDS))
+    assert printed("\n".join([*snippets(page), "print('done')"]), cwd=tmp_path, **WITH_RECORDS).endswith("done\n")
 
 
 def test_the_readmes_make_targets_exist():

@@ -4,16 +4,14 @@ import re
 
 import numpy as np
 import pytest
-from arch import arch_model
-from arch.data import sp500
-from modules import ROOT, finish, output_of, start
+from modules import ROOT, WITH_RECORDS, finish, output_of, start
 
 EXAMPLES = ROOT / "examples"
 
 
 def run(name, *arguments):
     """What the example prints."""
-    return output_of(start(EXAMPLES / f"{name}.py", *arguments))
+    return output_of(start(EXAMPLES / f"{name}.py", *arguments, **WITH_RECORDS))
 
 
 def numbers_after(label, text):
@@ -50,6 +48,9 @@ def test_char_lm_explains_a_file_that_it_cannot_use(tmp_path, content, words):
 
 
 def test_fit_series_agrees_with_arch_and_with_durbin_and_koopman():
+    from arch import arch_model
+    from arch.data import sp500
+
     text = run("fit_series")
     peer = arch_model(100 * sp500.load()["Adj Close"].pct_change().dropna()).fit(disp="off", cov_type="classic")
     printed = [numbers_after(name, text)[:2] for name in ("mu", "omega", "alpha", "beta")]
