@@ -16,7 +16,7 @@ from . import cache
 
 #: What stands for a module's fingerprint while that is being computed.
 UNSIGNED = "0" * 16
-_FINGERPRINT = re.compile(r"^(    fingerprint=.)([0-9a-f]{16})(.,\n\)\nINTERFACE)", re.MULTILINE)
+_FINGERPRINT = re.compile(r"(\n    fingerprint=.)([0-9a-f]{16})(.,\n\)\nINTERFACE)")
 
 
 def fingerprint_of(text: str) -> str:

@@ -1,12 +1,13 @@
 """The examples, the tutorial and the manual's page all run."""
 
+import os
 import re
 
 import nbformat
 import pytest
 import torch
 from interop.cases import assert_same
-from modules import ROOT, built, output_of, start
+from modules import ROOT, WITH_RECORDS, built, output_of, start
 from nbclient import NotebookClient
 
 import symgrad as sg
@@ -22,12 +23,12 @@ def numbers(pattern, text):
 @pytest.mark.parametrize("name", ["torch_cell", "jax_cell"])
 def test_torch_cell_and_jax_cell_learn_what_needs_memory(name):
     # Beside other tests, PyTorch's threads would spend their time waiting for one another.
-    losses = numbers("loss", output_of(start(ROOT / "examples" / f"{name}.py", OMP_NUM_THREADS=1)))
+    losses = numbers("loss", output_of(start(ROOT / "examples" / f"{name}.py", OMP_NUM_THREADS=1, **WITH_RECORDS)))
     assert losses[-1] < losses[0] / 20
 
 
 def test_dask_shards_finds_the_truth():
-    text = output_of(start(ROOT / "examples" / "dask_shards.py"))
+    text = output_of(start(ROOT / "examples" / "dask_shards.py", **WITH_RECORDS))
     assert numbers("(?:phi|sigma):", text) == pytest.approx([0.8, 0.5], abs=0.002)
 
 
@@ -36,7 +37,7 @@ def shown(tmp_path_factory):
     """What the tutorial's cell that holds some text displays, by type."""
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    NotebookClient(notebook, timeout=120).execute(cwd=tmp_path_factory.mktemp("notebook"))
+    NotebookClient(notebook, timeout=120).execute(cwd=tmp_path_factory.mktemp("notebook"), env=os.environ | WITH_RECORDS)
 
     def shown(text):
         (cell,) = [cell for cell in notebook.cells if cell.cell_type == "code" and text in cell.source]

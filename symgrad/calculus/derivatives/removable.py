@@ -6,6 +6,8 @@ The value that it fills in does not read k, so its slope would be 0 just where t
 
 from __future__ import annotations
 
+import functools
+
 import sympy
 
 from ...errors import ModelError
@@ -39,12 +41,7 @@ def continued(condition: Node, *branches: Node) -> Node | None:
         return None
     step, (at_tie, around), bound = found
     try:
-        series = around.series(step, 0, 2).removeO().as_poly(step)
-        if series is None or around.series(step, 0, 2, dir="-").removeO().as_poly(step) != series:
-            return None
-        if sympy.simplify(series.coeff_monomial(1) - at_tie.subs(step, 0)) != 0:
-            return None
-        missing = sympy.simplify(series.coeff_monomial(step) - at_tie.diff(step).subs(step, 0))
+        missing = _missing_slope(at_tie, around, step)
         slope = None if missing == 0 else from_sympy(missing, bound)
     except (sympy.PoleError, NotImplementedError, ModelError):
         return None
@@ -52,6 +49,17 @@ def continued(condition: Node, *branches: Node) -> Node | None:
         return None
     filled = add(filled, scale(subtract(variable, tie), slope))
     return where(condition, *((filled, other) if condition.op is equal else (other, filled)))
+
+
+@functools.lru_cache(256)
+def _missing_slope(at_tie: sympy.Expr, around: sympy.Expr, step: sympy.Symbol) -> sympy.Expr:
+    """0 unless the two meet at the tie. A series can take seconds, and verification asks for each again."""
+    series = around.series(step, 0, 2).removeO().as_poly(step)
+    if series is None or around.series(step, 0, 2, dir="-").removeO().as_poly(step) != series:
+        return sympy.S.Zero
+    if sympy.simplify(series.coeff_monomial(1) - at_tie.subs(step, 0)) != 0:
+        return sympy.S.Zero
+    return sympy.simplify(series.coeff_monomial(step) - at_tie.diff(step).subs(step, 0))
 
 
 def _as_functions(

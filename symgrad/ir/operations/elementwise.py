@@ -112,7 +112,7 @@ class Elementwise(Operation):
         return _differentiated(self.definition, self.arguments[position])
 
     def passes_derivative(self, position: int) -> bool:
-        return self.partial(position) != 0
+        return self.partial(position) is not S.Zero
 
     def chain(self, node: Node, incoming: Node, position: int, times: Times | None = None) -> Node:
         """`incoming` times the slope. `times` says what 0 times a number that is not finite is."""

@@ -136,6 +136,7 @@ class _Measurement:
         )
         self.entry_point = functools.cache(lambda name: entry_point(name, bits))
         self.slopes, self.tangents = functools.cache(self._slopes), functools.cache(self._tangents)
+        self.direction = functools.cache(self._direction)
 
     @functools.cached_property
     def doubts(self) -> branches.Doubts:
@@ -170,7 +171,7 @@ class _Measurement:
         terms = []
         for position, (name, key) in enumerate(zip(claim.names, claim.results, strict=True)):
             _, level = self.subject.expected(claim, position)
-            direction = self._direction(name)
+            direction = self.direction(name)
             products = np.where(direction == 0, precise.ZERO, entry_point.array(results[key], level) * direction)
             terms.append(products.reshape(len(self.point.lengths) if by_row else 1, -1))
         rows = zip(np.concatenate(terms, axis=1), np.ravel(self._measured(claim)), strict=True)
@@ -199,7 +200,7 @@ class _Measurement:
         moved = (
             self.subject.targets if claim.entry_point == "pullback_tangent" else self.subject.model.declared(Role.PARAM)
         )
-        first = {name: self._direction(name) for name in claim.names}
+        first = {name: self.direction(name) for name in claim.names}
         second = {
             name: self.point.inputs[key] for name in moved if (key := Role.DIRECTION.of(name)) in self.point.inputs
         }
@@ -208,11 +209,11 @@ class _Measurement:
 
     def _tangents(self, entry_point: str, names: tuple[str, ...]) -> Evaluation:
         """It takes the direction of the differences, which then serve the gradient and the tangents alike."""
-        point = self.point.with_inputs({Role.DIRECTION.of(name): self._direction(name) for name in names})
+        point = self.point.with_inputs({Role.DIRECTION.of(name): self.direction(name) for name in names})
         return self.subject.entry_points[entry_point].run(point, self.bits)
 
     def _slopes(self, names: tuple[str, ...]) -> dict[str, Any]:
-        direction = {name: self._direction(name) for name in names}
+        direction = {name: self.direction(name) for name in names}
         ahead, behind = self._moved((1, direction)), self._moved((-1, direction))
         return {key: (ahead[key] - behind[key]) / (2 * self.step) for key in ahead}
 
