@@ -7,12 +7,15 @@ import __future__
 
 import dataclasses
 import functools
+import hashlib
 import linecache
+import os
 import re
 import sys
 import zlib
 from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +30,7 @@ from symgrad.proofs.verify import single_operations
 #: What only labels a model, and settles nothing about its numbers.
 LABELS = {"name", "doc", "names", "sources", "declared_at"}
 OUTCOMES, RESULTS = {}, {}
+LIBRARY = Path(os.environ["XDG_CACHE_HOME"], "objects of the tests")
 LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
@@ -88,6 +92,15 @@ def compiled_section(text):
     return compile(text, name, "exec", LAZY_ANNOTATIONS)
 
 
+def shared_objects(namespace, texts, folders):
+    """A library of machine code that forgets nothing, and that the workers share."""
+    folder, processor = LIBRARY, namespace["chosen_processor"]()
+    paths = {text: folder / hashlib.sha256(f"{processor}{text}".encode()).hexdigest() for text in texts}
+    for text, code in namespace["on_all_processors"]([text for text in paths if not paths[text].exists()]).items():
+        cache.replace_file(paths[text], code)
+    return [paths[text].read_bytes() for text in texts]
+
+
 def run_in_sections(namespace):
     """Python takes about as long to compile a small module as symgrad to write it, and most of it is in all others."""
     line = 0
@@ -98,6 +111,8 @@ def run_in_sections(namespace):
         else:
             exec(compiled_section(section), namespace)
         line += section.count("\n")
+    if "shared_objects" in namespace:
+        namespace["shared_objects"] = functools.partial(shared_objects, namespace)
 
 
 def code_of(path, source):

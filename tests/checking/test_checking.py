@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from proofs.test_domains import DOMAINS, written
 from random_models import model_of
+from sampled_cases import crossed
 
 import symgrad as sg
 from symgrad import checking, cli
@@ -17,8 +18,7 @@ from symgrad.models.kalman import Kalman
 from symgrad.models.rnn import RNN
 
 
-@pytest.mark.parametrize("model", [RNN, Garch, Kalman])
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("model", "dtype"), crossed([RNN, Garch, Kalman], ["float64", "float32"]))
 def test_bundled_models_pass_every_call_within_a_tight_tolerance(model, dtype):
     report = check(model, "numpy", dtype)
     assert report.passed, report
@@ -45,17 +45,15 @@ def test_unusual_models_pass(body, dtype):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("estimator", ["reparam", "price", "score", "exact", "quadrature"])
-@pytest.mark.parametrize(
-    "body",
-    [
-        "m = sg.param(2); C = sg.param(2, 2); x = sg.data(2); xi = sg.normal(m, cov=C, {}); loss = sg.cos(x @ xi)",
-        "m = sg.param(); v = sg.param(); xi = sg.normal(m, var=v, {}); loss = xi**2; twice = sg.output(2 * m)",
-    ],
-    ids=["covariance", "variance"],
-)
-def test_models_with_draws_are_checked_at_given_noise(body, estimator):
-    report = check(model_of(body.format(f"estimator={estimator!r}").split("; ")), "numpy")
+DRAWS = {
+    "var": "m = sg.param(); v = sg.param(); xi = sg.normal(m, var=v, {}); loss = xi**2; twice = sg.output(2 * m)",
+    "cov": "m = sg.param(2); C = sg.param(2, 2); x = sg.data(2); xi = sg.normal(m, cov=C, {}); loss = sg.cos(x @ xi)",
+}
+
+
+@pytest.mark.parametrize(("scale", "estimator"), crossed(DRAWS, ["reparam", "price", "score", "exact", "quadrature"]))
+def test_models_with_draws_are_checked_at_given_noise(scale, estimator):
+    report = check(model_of(DRAWS[scale].format(f"estimator={estimator!r}").split("; ")), "numpy")
     assert {comparison.status for comparison in report.comparisons} == {"ok"}, report
     assert "gradient, wrt=all" in str(report)
 

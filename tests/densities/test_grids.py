@@ -125,7 +125,9 @@ def test_a_neural_drift_with_data_reaches_its_boltzmann_law():
     np.testing.assert_allclose(p, law / law.mean(), atol=1e-3)
 
 
-@pytest.mark.parametrize(("sign", "warp"), [(1, lambda u: 4.5 * u), (-1, lambda u: 4 * np.sinh(u))])
+@pytest.mark.parametrize(
+    ("sign", "warp"), [pytest.param(1, lambda u: 4.5 * u, marks=pytest.mark.slow), (-1, lambda u: 4 * np.sinh(u))]
+)
 def test_correlated_noise_in_two_states(sign, warp):
     A, S = np.array([[-0.5, 0.3], [-0.2, -0.7]]), np.array([[0.9, 0.2, 0.1], [0.4 * sign, 0.1 * sign, 0.9]])
     steady, flow, mean, start = solve_continuous_lyapunov(A, -S @ S.T), expm(A / 2), [0.5, -0.3], 0.3 * np.eye(2)

@@ -12,6 +12,7 @@ from harness.clocked import NoisyClocks, Relay, examples_of
 from interop.cases import Decay, Walk, as_inputs, assert_same, noisy_model, problem, tagger, tagger_model
 from interop.test_integers import Counter
 from modules import built, imported
+from sampled_cases import crossed
 
 import symgrad as sg
 
@@ -246,8 +247,7 @@ class Weighted(sg.Model):
     penalty = a**2
 
 
-@pytest.mark.parametrize("x", [0.5, [0.5, -1.0], [0.5, -1.0, 2.0, 0.1]])
-@pytest.mark.parametrize("stderr", [False, True])
+@pytest.mark.parametrize(("x", "stderr"), crossed([0.5, [0.5, -1.0], [0.5, -1.0, 2.0, 0.1]], [False, True]))
 def test_reductions_over_samples_span_the_shards(client, x, stderr):
     inputs = {"x": np.array(x), "samples": 50, "seed": 2**63 + 3, "stderr": stderr, "wrt": ("a", "b", "x")}
     assert_local_answer(built(Weighted), client, {"a": 0.3, "b": 0.4}, inputs, shards=3)

@@ -37,7 +37,9 @@ def shown(tmp_path_factory):
     """What the tutorial's cell that holds some text displays, by type."""
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
-    NotebookClient(notebook, timeout=120).execute(cwd=tmp_path_factory.mktemp("notebook"), env=os.environ | WITH_RECORDS)
+    NotebookClient(notebook, timeout=120).execute(
+        cwd=tmp_path_factory.mktemp("notebook"), env=os.environ | WITH_RECORDS
+    )
 
     def shown(text):
         (cell,) = [cell for cell in notebook.cells if cell.cell_type == "code" and text in cell.source]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from interop.cases import LENGTHS, Decay, as_inputs, assert_same, mixed, native_tagger, problem, tagger
 from modules import built
+from sampled_cases import crossed
 from symgrad.templates.support.threads import pool
 
 import symgrad as sg
@@ -76,8 +77,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("penalised", [False, True])
-@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize(("penalised", "name"), crossed([False, True], TRANSFORMS))
 def test_vmap_over_examples(name, penalised):
     params, reals, label = problem(steps=3)
     arguments = params, reals | {"bias": reals["bias"][0]}, label, np.array([3, 1, 2])

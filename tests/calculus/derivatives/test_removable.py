@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from sampled_cases import crossed
 
 import symgrad as sg
 
@@ -25,8 +26,7 @@ def model_of(f):
     return Filled
 
 
-@pytest.mark.parametrize("name", FILLED)
-@pytest.mark.parametrize("form", ["equal", "unequal", "safe"])
+@pytest.mark.parametrize(("name", "form"), crossed(FILLED, ["equal", "unequal", "safe"]))
 def test_the_slope_at_the_tie_is_the_limit(name, form):
     at_zero, formula = FILLED[name]
 

@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 from expectations import assert_agrees, with_slopes
 from modules import built
+from sampled_cases import only
 from scipy import stats
 from test_examples import numbers_after, run
 
@@ -83,9 +84,13 @@ def test_riemannian_langevin_dynamics_samples_the_posterior_under_jeffreys_prior
     assert stats.kstest(scaled, stats.chi2(5).cdf).pvalue < 1e-20
 
 
-@pytest.mark.parametrize("model", [FrameBundle, Langevin, RiemannianLangevin])
-def test_a_bundled_sde_passes_its_check_and_rests_on_proofs(model):
+@pytest.mark.parametrize("model", only([Langevin], [FrameBundle, Langevin, RiemannianLangevin]))
+def test_a_bundled_sde_passes_its_check(model):
     assert check(model, "numpy").passed
+
+
+@pytest.mark.parametrize("model", [FrameBundle, Langevin, RiemannianLangevin])
+def test_a_bundled_sde_rests_on_proofs(model):
     assert set(sg.derive(model).rests_on.values()) == {"proved"}
 
 

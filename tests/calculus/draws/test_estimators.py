@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from expectations import POINT, assert_agrees, compiled, estimated, hermite_mean, scalar, step, with_slopes
+from sampled_cases import crossed
 from scipy.special import logsumexp, ndtr
 
 import symgrad as sg
@@ -80,8 +81,7 @@ def bent(f, form, estimator="price"):
     return Bent
 
 
-@pytest.mark.parametrize("form", ["var", "cov"])
-@pytest.mark.parametrize("name", BENDS)
+@pytest.mark.parametrize(("form", "name"), crossed(["var", "cov"], BENDS))
 def test_price_gives_half_the_hessian_at_each_sample(name, form):
     (f, reference), mu, eps = BENDS[name], np.array([0.3, -0.5, 0.2]), np.array([0.4, -1.1, 0.9])
     C = W.T @ W + np.eye(3) if form == "cov" else np.diag([0.5, 1.5, 0.8])

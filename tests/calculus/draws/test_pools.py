@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from expectations import with_slopes
 from modules import built, held_to, imported
+from sampled_cases import crossed
 from scipy.special import logsumexp
 from scipy.stats import norm
 
@@ -219,8 +220,11 @@ def test_errors_need_other_draws():
         built(Bound, "numpy").gradient(params, x=x, noise={"z": eps}, stderr=True)
 
 
-def test_check_compares_several_samples_and_finds_a_wrong_reduction(monkeypatch):
+def test_check_compares_several_samples():
     assert check(Moments, "numpy", "float64").passed
+
+
+def test_check_finds_a_wrong_reduction(monkeypatch):
     monkeypatch.setattr("symgrad.codegen.rounds.differing", lambda equations, origins: set())
     assert not check(Moments, "numpy", "float64").passed
 
@@ -306,8 +310,7 @@ def test_weights_of_scores_need_independent_samples():
         module.gradient({"p": 0.3, "b": 1}, unused=0, samples=8, sampler="antithetic")
 
 
-@pytest.mark.parametrize("layout", ["rows", "entries"])
-@pytest.mark.parametrize("examples", [(), (3,)])
+@pytest.mark.parametrize(("layout", "examples"), crossed(["rows", "entries"], [(), (3,)]))
 def test_means_at_the_end_of_substeps(layout, examples):
     """37 samples leave vectors that are part full, and that hold several examples."""
     rng, options = np.random.default_rng(0), {"samples": 37, "seed": 0, "sampler": "sobol", "wrt": ("a", "strike")}

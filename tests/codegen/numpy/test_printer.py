@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from modules import built, imported
 from random_models import model_of, random_body
+from sampled_cases import only
 from support.layouts.test_memory import Decay, with_peak
 from test_random_models import assert_module_is_right
 
@@ -94,7 +95,7 @@ def assert_right_in_small_blocks(body, is_narrow):
     assert any(comparison.status == "ok" for comparison in comparisons)
 
 
-@pytest.mark.parametrize("seed", range(300, 306))
+@pytest.mark.parametrize("seed", only(range(300, 303), range(300, 306)))
 def test_random_models_in_small_blocks_with_no_tape(seed):
     assert_right_in_small_blocks(random_body(seed, fixed=seed % 3 == 0), is_narrow=seed % 2 == 0)
 
