@@ -69,7 +69,7 @@ def test_the_tutorial_displays_mathematics(shown, cell, mathematics):
 def carry_over():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "interop.md").read_text(encoding="utf-8"), re.DOTALL)
     (block,) = [block for block in blocks if "def carry_over" in block]
-    exec(block, names := {})
+    exec(block, names := {"sg": sg, "torch": torch})
     return names["carry_over"]
 
 
