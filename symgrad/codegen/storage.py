@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +23,8 @@ from .schedule import Program, Stage
 _MOST_REPEATED, _MOST_RECOMPUTED, _MOST_IN_EXPRESSION = 2, 8, 24
 #: The same to save a stack that is made from smaller arrays.
 _MOST_SPREAD = 12
+#: The same to keep a matrix off the tape.
+_MOST_REBUILT = 4
 #: From so many entries on, a state is not kept whole for the sake of some slices.
 _LARGE_STATE = 12
 
@@ -176,7 +179,34 @@ def recomputed_nodes(program: Program) -> set[Node]:
             own = sum(weight[operand] for operand in node.operands) + (not is_view(node))
             if own <= _MOST_RECOMPUTED and node not in exact:
                 weight[node] = own
-    return {node for node in weight if node.level.clock and node.operands}
+    return {node for node in weight if node.level.clock and node.operands} | rebuilt_matrices(program)
+
+
+def rebuilt_matrices(program: Program) -> set[Node]:
+    """Per-step matrices that a later sweep makes again, from vectors and from matrices that the tape has in any case.
+
+    A state's next value is the usual one: it would double the tape.
+    """
+    uses, stage_of, exact = program.uses(), program.stage_of, _exact_nodes(program)
+    per_step = {node for node in program.order if node.level.clock and node in stage_of and not is_view(node)}
+    crossing = {
+        x for x in per_step if any(at.sweep > stage_of[x].sweep for y in _views_of(x, uses) for _, at in uses[y])
+    }
+
+    def operations(node: Node, whole: Node) -> float:
+        """Those that it takes, or infinitely many if that would put another matrix on the tape."""
+        if is_view(node) and len(node.operands) == 1:
+            return operations(node.operands[0], whole)
+        is_small = sum(length != 1 for length in node.shape) < sum(length != 1 for length in whole.shape)
+        if node is not whole and (is_small or node not in per_step or (node in crossing and not node.op.is_cheap)):
+            return 0
+        is_plain = node.op.is_cheap and node not in exact and (node is whole or len(uses[node]) == 1)
+        return 1 + sum(operations(x, whole) for x in node.operands) if is_plain else math.inf
+
+    large = (
+        x for x in crossing if x.rank > 1 and not clocks_in(*x.shape) and typical(size_of(x.shape)) >= _LARGE_STATE
+    )
+    return {node for node in large if operations(node, node) <= _MOST_REBUILT}
 
 
 def kept_slices(program: Program) -> set[Node]:
