@@ -66,3 +66,14 @@ def test_work_for_an_optional_result_is_known_as_such():
     only_for = needed_only_by(program, prepared(Values, "gradient").optional)
     assert only_for[program.equations.results["grad:x"]] == ("grad:x",)
     assert not only_for.keys() & set(program.equations.order([program.equations.results["grad:W"]]))
+
+
+def test_a_matrix_that_the_tape_can_give_again_is_not_kept():
+    class Memory(sg.Model):
+        w, key, S = sg.param(5), sg.series(5), sg.state(5, 5)
+        added = S + sg.tanh(S @ w)[:, None] * key
+        S.next = added
+        squashed = sg.tanh(added)
+        loss = w @ added @ w + sg.sum(squashed)
+
+    assert are_in(recomputed_nodes, Memory, "gradient", "added", "squashed") == [True, False]
