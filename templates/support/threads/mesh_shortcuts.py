@@ -185,7 +185,7 @@ class MeshWriter(ShortcutWriter):
 
 
 class MeshCallWriter(MeshWriter, PublicCallWriter):
-    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place, dict[str, Any]]:
+    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place | None, dict[str, Any]]:
         noted = super()._note_inputs(thing, inputs)
         if "duration" in self.objects:
             self.constant(self.objects["duration"], inputs["duration"])

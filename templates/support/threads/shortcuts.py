@@ -152,12 +152,11 @@ class PublicCallWriter(ShortcutWriter):
         seed, keys = self._note_inputs(things[len(dicts)], inputs)
         groups = [self._note_parameters(*own) for own in zip(things[1:], dicts[:-1], ("", "direction:"), strict=False)]
         self.take_arrays()
-        if model.is_random or model.has_dropout:
-            self.script.require_array(seed := self.script.called(seed_as_array, seed), seed_as_array(0))
-            self.places["call:seed"] = numbers_of(seed)
         options = {name: inputs[name] for name in FIXED_OPTIONS if name in inputs and name not in keys}
         blanks = [*map(self._blanks, groups), self._blanks(keys) | options, *arguments[1 + len(dicts) :]]
         run, given = self.rehearse(lambda twin: twin.call(function, *with_own_dicts(blanks)))
+        if model.is_random or model.has_dropout:
+            self._take_seed(run, seed)
         self.run_into_new_arrays(run, self.inputs_of(self.launch_of(run), run))
         if vector:
             self._arrays(run, given)
@@ -173,9 +172,9 @@ class PublicCallWriter(ShortcutWriter):
             self.note_array(key, members[name], given[name])
         return keys
 
-    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place, dict[str, Any]]:
+    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place | None, dict[str, Any]]:
         """Gives the seed, and the keys of the arrays as `inputs` holds them."""
-        seed, keys = self.script.kept(None), dict[str, Any]()
+        seed, keys = None, dict[str, Any]()
         for name, member in self.members(thing, inputs, of_any_type="seed").items():
             if name in self.forward.shapes:
                 keys[name] = name
@@ -190,6 +189,14 @@ class PublicCallWriter(ShortcutWriter):
                 needs_python_unless(name in FIXED_OPTIONS or inputs[name] is None)
                 self.constant(member, inputs[name])
         return seed, keys
+
+    def _take_seed(self, run: Run, seed: Place | None) -> None:
+        """One that was not given is drawn only if the kernel makes some noise of its own."""
+        noises = {key for key in run.plan.entry_point.inputs if key.startswith(("noise:", "mask:"))}
+        if seed or noises.difference(run.plan.given):
+            bits = self.script.called(seed_as_array, seed or self.script.kept(None))
+            self.script.require_array(bits, seed_as_array(0))
+            self.places["call:seed"] = numbers_of(bits)
 
     def _blanks(self, keys: dict[str, Any]) -> dict[str, Any]:
         return {name: self._blanks(key) if type(key) is dict else self.blanks[key] for name, key in keys.items()}

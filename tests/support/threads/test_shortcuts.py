@@ -218,7 +218,10 @@ def test_draws_follow_the_seed():
     pair.learn("gradient", params, samples=7, steps=3, seed=0)
     for seed in 1, 2**63 + 5, np.int32(4):
         assert pair.skips_python("gradient", params, samples=7, steps=3, seed=seed)
-    assert len({pair.quick.gradient(params, samples=7, steps=3, seed=None).loss for _ in range(3)}) > 1
+    for unseeded in {"seed": None}, {}:
+        pair.learn("gradient", params, samples=7, steps=3, **unseeded)
+        assert len({pair.quick.gradient(params, samples=7, steps=3, **unseeded).loss for _ in range(3)}) > 1
+        assert not pair.in_python
     with pytest.raises(ValueError, match="seed must be at least 0"):
         pair.quick.gradient(params, samples=7, steps=3, seed=-1)
     assert not pair.skips_python("gradient", params, samples=8, steps=3, seed=0)
