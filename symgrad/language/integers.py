@@ -62,10 +62,12 @@ def check_integers(model: Specification) -> None:
 
     for node in nodes:
         if isinstance(node.op, Division) and node in timed:
-            raise refusal(node, "`//` and `%` take integers, and `sg.time` is a real number in an SDE", FOR_REALS)
+            raise refusal(
+                node, "`//` and `%` take integers, and `sg.time` is a real number in continuous time", FOR_REALS
+            )
         is_by_steps = node.op in COMPARISONS and all(x.dtype.is_integer for x in node.operands)
         if is_by_steps and DEFAULT_CLOCK in clocks_in(*node.shape) and len(timed.intersection(node.operands)) == 1:
-            rule = "`sg.time` is a real number in an SDE, and this compares it with the number of a step"
+            rule = "`sg.time` is a real number in continuous time, and this compares it with the number of a step"
             raise refusal(node, rule, "compare it with `sg.stack_over_time(sg.time)`")
         is_an_index = node.op is within or (node.op is gather and not timed.isdisjoint(node.operands[1:]))
         is_a_state = node in equations.recurrences and node.leaf.index is not None
@@ -74,9 +76,9 @@ def check_integers(model: Specification) -> None:
         ):
             raise refusal(
                 equations.origins(node)[1] if is_a_state else node,
-                "an index must be an integer, and `sg.time` is a real number in an SDE",
-                "count the steps in a state: `k = sg.state(index=K)` and `k.next = (k + 1) % K`; for a lag of the "
-                "time, write `sg.time - sg.dt`",
+                "an index must be an integer, and `sg.time` is a real number in continuous time",
+                "count the steps in a state: `k = sg.state(index=K)` and `k.next = (k + 1) % K`; for a table in "
+                "time, count the knots that are past: `sg.sum(sg.time >= knots)`; for a lag, write `sg.time - sg.dt`",
             )
         if node.op is within and (bound := index_bound(*node.operands)) is not None:
             users = everything.dependents([node])

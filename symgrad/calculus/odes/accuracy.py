@@ -26,8 +26,6 @@ _MEMORY = 16
 _VANISHED = sympy.Rational(1, 10**30)
 #: A slope is resolved down to this share of its value's size.
 _SHARE_OF_VALUE = sympy.Rational(1, 2**10)
-#: All the substeps that miss the tolerance may together do so by this factor, beside the largest size of the value.
-_MOST_MISSED = 10
 _GOLDEN = 0.6180339887498949
 
 
@@ -92,31 +90,21 @@ class Gauge:
             ratios.append(where(ew.isnan(ratio), 0, ratio))
         return largest(ratios)
 
-    def is_blurred(self, values: Iterable[Measured], ratio: Node) -> Node:
-        """Whether the substeps so far that had to miss the tolerance, being as short as they can be, cost too much."""
-        is_forced, excesses = ew.logical_and(self.accepted, ew.greater(ratio, 1)), []
-        for own in values:
-            missed = STATE(Role.HELD, f"missed:{len(self.recurrences)}", own.error.shape, Level.STEP)
-            leaving = add(missed, where(is_forced, absolute(own.error), 0))
-            self.recurrences[missed] = Recurrence(arrays.zeros(missed.shape), leaving)
-            allowed = multiply(multiply(_MOST_MISSED, self.tolerance), self._peak(absolute(own.after)))
-            excesses.append(where(ew.greater(missed, allowed), 1, 0))
-        return ew.greater(largest(excesses), 0)
-
     def _allowed(self, measured: Mapping[Node, Measured], floors: Mapping[Node, Node]) -> dict[Node, Node]:
         sizes = {key: maximum(absolute(own.before), absolute(own.after)) for key, own in measured.items()}
         # A small state may be a difference of large ones, and have no more digits than they leave it.
         rounding = multiply(4 * self.precision.eps, largest(sizes[k] for k, own in measured.items() if not own.slack))
         allowed = {}
         for key, size in sizes.items():
-            peak = self._peak(size)
+            peak = self.peak(size)
             relative = multiply(self.tolerance, minimum(peak, multiply(_MEMORY, size)))
             floor = absolute(slack) if (slack := measured[key].slack) else rounding
             floor = add(floor, add(multiply(_VANISHED, peak), floors.get(key) or self.precision.tiny))
             allowed[key] = add(relative, floor)
         return allowed
 
-    def _peak(self, size: Node) -> Node:
+    def peak(self, size: Node) -> Node:
+        """The largest that it has been."""
         state = STATE(Role.HELD, f"peak:{len(self.recurrences)}", size.shape, Level.STEP)
         peak = maximum(state, size)
         is_kept = ew.logical_and(self.accepted, ew.logical_not(ew.is_not_finite(peak)))

@@ -94,6 +94,12 @@ class Control:
         self.is_ending = logical_and(self.is_closing, ew.greater_equal(add(self.state["finished"], 1), self.count))
         end = add(self.now, self.length)
         self.latest = maximum(subtract(end, self._margin_at(end)), self.beyond)
+        earliest, latest = self.beyond, self.latest
+        if may_pulse and switches:
+            # A pulse could hide in the margins, so they are kept only at a switch.
+            is_after, is_before = self._is_at_a_switch(self.now), self._is_at_a_switch(end)
+            earliest = where(is_after, earliest, self.now)
+            latest = maximum(where(is_before, subtract(end, self._margin_at(end)), end), earliest)
         self.values = {
             mesh.SUBSTEP: self.length,
             mesh.NOW: self.now,
@@ -101,8 +107,8 @@ class Control:
             mesh.LENGTH: self.whole,
             mesh.NUMBER: self.number,
             mesh.IS_FIRST: where(logical_and(self.is_fresh, self.is_running), 1, 0),
-            mesh.EARLIEST: where(self.is_passing, self.before, self.beyond),
-            mesh.LATEST: where(self.is_passing, self.before, self.latest),
+            mesh.EARLIEST: where(self.is_passing, self.before, earliest),
+            mesh.LATEST: where(self.is_passing, self.before, latest),
             mesh.BEYOND: self.beyond,
             mesh.FROM_SWITCH: self.state["last"],
             mesh.TO_SWITCH: self.pending,
@@ -110,6 +116,10 @@ class Control:
 
     def _margin_at(self, time: Node) -> Node:
         return add(multiply(self.shares[0], absolute(time)), multiply(self.shares[1], self.whole))
+
+    def _is_at_a_switch(self, time: Node) -> Node:
+        near = [own(time, self._margin_at(time)) for own in (subtract, add)]
+        return greater(largest(where(not_equal(*map(own.side, near)), 1, 0) for own in self.switches), 0)
 
     def _pending(self) -> Node:
         """The number of the next moving switch whose root is here, or 0. One that an inner switch flips has no root."""
@@ -140,7 +150,11 @@ class Control:
         """Where a rate may pulse in time, the stages must also be told apart by that."""
         eps, elapsed = self.precision.eps, self.state["elapsed"]
         size = maximum(elapsed, absolute(self.now)) if self.may_pulse else elapsed
-        return maximum(multiply(4 * eps, size), multiply(eps**3, self.whole))
+        shortest = maximum(multiply(4 * eps, size), multiply(eps**3, self.whole))
+        if not any(own.moves for own in self.switches):
+            return shortest
+        # The substep that starts at a moving switch carries its slope, so only its first stage may lie in the margin.
+        return maximum(shortest, where(ew.equal(self.state["last"], 0), 0, multiply(8, self.margin)))
 
     def _length(self) -> tuple[Node, Node]:
         """And whether that ends the step. It goes no further than the tangent of any switch's gap takes to reach 0."""
@@ -217,7 +231,7 @@ class Control:
             "failed": counted("failed", logical_and(misses, is_hopeless)),
             "blurred": counted("blurred", is_blurred) if is_blurred else state["blurred"],
             "late": where(has_moved, self.latest, self.before),
-            "last": self.pending,
+            "last": where(accepted, self.pending, state["last"]),
             "passed": where(has_moved, 0, maximum(state["passed"], self.pending)),
         }
         rules = {state[name]: Recurrence(constant(0), value) for name, value in leaving.items()}
@@ -226,10 +240,12 @@ class Control:
         rules[mesh.HALTED] = Recurrence(where(greater(self.count, 0), 0, 1), where(is_over, 1, 0))
         return rules | {self.number: Recurrence(constant(0), number)}
 
-    def report(self) -> Node:
+    def report(self, blurred_at: Node | None) -> Node:
         """What `support/interface/adaptive.py` reads of each row."""
         names = "turns", "finished", "failed", "elapsed", "stiff", "attempts", "blurred"
-        return arrays.stack([final(self.state[name]) for name in names])
+        return arrays.stack(
+            [final(x) for x in (*map(self.state.__getitem__, names), blurred_at or self.state["blurred"])]
+        )
 
 
 def _inverse_root(x: Node, order: int) -> Node:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 
 import sympy
 
-from ...ir import Node, constant_value
+from ...ir import Node, constant, constant_value
 from ...ir.facts import Smoothness
 from ...ir.operations import arrays, mesh
 from ...ir.operations import elementwise as ew
@@ -33,11 +33,15 @@ _BEND, _SATURATED = 8, 750
 _APPROACH = 16
 #: Up to this exponent a power is as mild as a product.
 _MILD_POWER = 6
+#: A state may be off by so many roundings.
+_ROUNDINGS = 16
+#: A substep that crosses a kink is at most this many tolerances of its step, for the sake of second derivatives.
+_CROSSING = 100
 _MOST_STRAIN = 8
 
 
 class _Track:
-    """A value at the ends of a substep and at points within, and its `noise`, which the tolerance leaves open."""
+    """A value at the ends of a substep and at points within, and its `noise`, which rounding leaves open."""
 
     def __init__(self, values: list[Node], shares: list[sympy.Rational], noise: Node) -> None:
         self.values, self.noise = values, noise
@@ -52,13 +56,14 @@ class _Track:
 
 
 class _Strains:
-    def __init__(self, flow: Flow, step: Step, tolerance: Node, precision: Precision) -> None:
+    def __init__(self, flow: Flow, step: Step, tolerance: Node, precision: Precision, is_strict: bool) -> None:
+        self.tolerance, self.is_strict = tolerance, is_strict
         self.flow, self.known, self.crossings = flow, dict[Node, Node | None](), list[_Track]()
         inner = [min(step.stages, key=lambda stage: abs(stage[1] - share)) for share in _INNER_SHARES]
         self.points, self.shares = [({}, 0), *inner, (step.change, 1)], [share for _, share in inner]
         rounding = add(multiply(4 * precision.eps, largest(map(absolute, flow.states))), precision.tiny)
         self.shaken = {
-            x: multiply(scattered(x, k), add(multiply(tolerance, absolute(x)), rounding))
+            x: multiply(scattered(x, k), add(multiply(_ROUNDINGS * precision.eps, absolute(x)), rounding))
             for k, x in enumerate(flow.states)
         }
         self.poles: dict[Node, Node | None] = {}
@@ -82,12 +87,13 @@ class _Strains:
             self.poles[node] = self.poles.get(form)
             return strain
         strains, poles = self._of_operands(node, self.known), self._of_operands(node, self.poles)
-        strains += [largest(where(ew.isnan(x), 0, minimum(x, _MOST_STRAIN)) for x in found)] if found else []
+        found = [where(ew.isnan(x), 0, x if self.is_strict else minimum(x, _MOST_STRAIN)) for x in found]
+        strains += [largest(found)] if found else []
         # A function makes a jump or a notch of a pole, as in atan(y / x), which no substep may then pass.
         is_quotient = node.op in (ew.divide, ew.power)
         squashed = poles[1:] if is_quotient else poles if found else []
         strains += [where(greater(pole, 0), sympy.oo, 0) for pole in squashed if pole]
-        self.poles[node] = self._passed_poles(node, poles) if is_quotient or not found else None
+        self.poles[node] = self._passed_poles(node, poles) if is_quotient or node.op is ew.tan or not found else None
         return _largest_of(strains)
 
     def _of_operands(self, node: Node, table: dict[Node, Node | None]) -> list[Node | None]:
@@ -102,6 +108,8 @@ class _Strains:
     def _passed_poles(self, node: Node, poles: list[Node | None]) -> Node | None:
         """1 if it passes through infinity in this substep. A factor that passes through 0 is taken to cancel that."""
         a, b = node.operands[0], node.operands[-1]
+        if node.op is ew.tan:
+            return self._passes_zero(ew.cos(a))
         if node.op is ew.power:
             n = constant_value(b)
             return self._passes_zero(a) if n is not None and n.is_negative else poles[0]
@@ -114,7 +122,7 @@ class _Strains:
         return _largest_of(poles)
 
     def _passes_zero(self, node: Node) -> Node | None:
-        if node not in self.running:
+        if self.running.isdisjoint(within_the_step([node])):
             return None
         track = self._track(node)
         is_clear = greater(absolute(track.start), 2**40 / self.huge)
@@ -155,7 +163,7 @@ class _Strains:
     def _track(self, node: Node) -> _Track:
         values = self._values(node)
         noise = absolute(subtract(self.flow.at(self.shaken, 0, {node: node})[node], values[0]))
-        return _Track(values, self.shares, multiply(4, noise))
+        return _Track(values, self.shares, constant(2**40 / self.huge) if self.is_strict else multiply(4, noise))
 
     def _turn(self, operand: Node) -> Node:
         """Away from the turn at 0, an operand may move as far as it is from there."""
@@ -163,7 +171,13 @@ class _Strains:
         clearance = maximum(subtract(track.distance, track.bend), 0)
         beyond = maximum(subtract(clearance, _SATURATED), 0)
         reach = add(add(_TURN, clearance), multiply(_APPROACH, beyond))
-        return maximum(divide(track.movement, reach), divide(track.bend, add(_BEND, multiply(_APPROACH, beyond))))
+        strain = maximum(divide(track.movement, reach), divide(track.bend, add(_BEND, multiply(_APPROACH, beyond))))
+        if not self.is_strict:
+            return strain
+        # The logarithm of what starts from 0 is infinite, and hides nothing in so short a substep.
+        is_finite = ew.less(maximum(absolute(track.start), absolute(track.end)), self.huge)
+        is_hidden = ew.logical_and(ew.equal(clearance, 0), greater(strain, 1))
+        return where(ew.logical_and(is_finite, is_hidden), sympy.oo, minimum(strain, _MOST_STRAIN))
 
     def _pole(self, operand: Node) -> Iterator[Node]:
         """One that the ends enclose or touch is harmless, as in x / (1 - exp(-x)), or else the error estimate's."""
@@ -193,9 +207,12 @@ class _Strains:
             yield divide(bend, add(_BEND, beyond))
 
     def _kink(self, gap: Node) -> Node:
-        """It must not be crossed and crossed back."""
+        """It must not be crossed and crossed back, and a long substep that crosses it is cut to where it does."""
         self.crossings.append(track := self._track(gap))
-        return _while_apart(track, track.bend)
+        is_long = greater(self.flow.length, multiply(multiply(_CROSSING, self.tolerance), mesh.LENGTH))
+        is_crossed = ew.logical_and(greater(0, track.distance), greater(track.movement, track.noise))
+        cut = minimum(divide(track.movement, absolute(track.start)), _MOST_STRAIN)
+        return where(ew.logical_and(is_long, is_crossed), cut, _while_apart(track, track.bend))
 
     def of_crossings(self) -> Node | None:
         """Kinks can cancel, as the corners of a tent do. So a substep crosses only those that coincide."""
@@ -224,9 +241,13 @@ def _largest_of(strains: Iterable[Node | None]) -> Node | None:
     return largest(found) if (found := list(dict.fromkeys(filter(None, strains)))) else None
 
 
-def strain_of(flow: Flow, step: Step, tolerance: Node, precision: Precision) -> Node | None:
-    """At most 1 if this substep can hide nothing. Rates that are polynomials have none."""
-    strains = _Strains(flow, step, tolerance, precision)
-    found = [*map(strains.of, flow.rates.values())]
-    strain = _largest_of([*found, strains.of_crossings()])
-    return strain and ew.stop_gradient(strain)
+def strains_of(flow: Flow, step: Step, tolerance: Node, precision: Precision) -> list[Node]:
+    """The first is at most 1 if this substep can hide nothing. Rates that are polynomials have none.
+
+    The second makes no allowance for rounding, and is infinite if a whole turn may be hidden.
+    """
+    found = []
+    for is_strict in False, True:
+        strains = _Strains(flow, step, tolerance, precision, is_strict)
+        found.append(_largest_of([*map(strains.of, flow.rates.values()), strains.of_crossings()]))
+    return [ew.stop_gradient(strain) for strain in found if strain]

@@ -27,8 +27,9 @@ from ..diffusions.substeps import is_drawn_each_step, is_on_mesh
 from ..diffusions.systems import System, ito_system, moved, within_the_step
 from ..surfaces.steps import on_its_surface
 from .accuracy import Gauge, Measured, Precision, is_held_back, scattered
+from .blur import Blur
 from .control import Control
-from .features import strain_of
+from .features import strains_of
 from .flow import Flow
 from .probes import PROBES_INPUTS, with_probe
 from .reuse import carried_rates, rules_of
@@ -78,7 +79,7 @@ def mesher_of(model: Specification) -> Mesher | None:
     gaps = {ew.stop_gradient(own.gap): own.slope for own in switches if not own.is_affine}
     flow = between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches)
     attempt = _Attempt(system, flow.stable())
-    may_pulse = bool(attempt.strain) and mesh.NOW in read
+    may_pulse = bool(attempt.strains) and mesh.NOW in read
     control = Control(size_symbol(name), switches, model.options["dtype"], is_periodic, may_pulse)
     equations, context = _without_context(system, attempt.controlled(control))
     return Mesher(_specification(model, _by_number(equations, control), control), context)
@@ -128,37 +129,36 @@ class _Attempt:
             self.recurrences[own.before] = self.recurrences[own.before]._replace(next=leaving)
         is_stiff = is_held_back(step, flow.states, flow.length, self.scheme.longest_accurate)
         self.is_stiff = is_stiff and moved({0: is_stiff}, system.jumped)[0]
-        strain = strain_of(flow, step, TOLERANCE, Precision.of(system.model.options["dtype"]))
-        self.strain = strain and moved({0: strain}, system.jumped)[0]
+        strains = strains_of(flow, step, TOLERANCE, Precision.of(system.model.options["dtype"]))
+        self.strains = list(moved(dict(enumerate(strains)), system.jumped).values())
+        self.ends = [moved(own, system.jumped) for own in (here, flow.at(step.change, 1))] if strains else []
 
     def controlled(self, control: Control) -> Equations:
         """Its results are the mesh, and a report on each row."""
         measured = [x for own in self.values.values() for x in own if x]
-        roots = [*measured, *filter(None, [self.is_stiff, self.strain]), *(own.gap for own in control.switches)]
+        roots = [*measured, *filter(None, [self.is_stiff]), *self.strains, *(own.gap for own in control.switches)]
         equations = Equations({str(k): x for k, x in enumerate(roots)}, self.recurrences)
         # What a state with a `.next` reads of the step's end.
         equations = equations.rebuild(lambda old, _: self.values[old.operands[0]].after if old.op is ADVANCE else None)
         equations = Equations(equations.results, self.recurrences | equations.recurrences)
         probed, slopes = self._probed(equations)
         gauge = Gauge(TOLERANCE, _IS_ACCEPTED, Precision.of(self.system.model.options["dtype"]))
-        ratio, is_blurred = gauge.ratio(self.values, slopes), None
-        if self.strain:
-            # It grows with the length itself, and an error with this power of it.
-            ratio = maximum(ratio, ew.power(self.strain, self.scheme.order))
-            # Only the end shows what a value that grew from 0 is to be compared with.
-            is_blurred = ew.logical_and(control.is_ending, gauge.is_blurred(self.values.values(), ratio))
+        ratio, is_blurred, blurred_at, rules = gauge.ratio(self.values, slopes), None, None, probed.recurrences
+        if self.strains:
+            # A strain grows with the length itself, and an error with this power of it.
+            ratio = maximum(ratio, ew.power(self.strains[0], self.scheme.order))
+            blur, (start, end) = Blur(gauge, ratio, self.strains[1]), self.ends
+            blur.watch(self.values.values(), slopes.values(), ((start[k], end[k]) for k in self.values))
+            is_blurred, blurred_at = ew.logical_and(control.is_ending, blur.is_too_much), blur.time
+            rules = rules | blur.recurrences
             ratio = where(is_blurred, sympy.oo, ratio)
         accepted, is_last = (where(condition, 1, 0) for condition in control.verdict(ratio))
         outputs = {_output_for(x): x for x in (*control.values, mesh.IS_LAST)}
         # As a real number, it is written a block at a time.
         outputs[_output_for(mesh.NUMBER)] = control.state["finished"]
-        outputs[_output_for(mesh.SUBSTEP)] = where(_IS_ACCEPTED, mesh.SUBSTEP, 0)
-        rules = (
-            probed.recurrences
-            | gauge.recurrences
-            | control.recurrences(ratio, self.scheme.order, self.is_stiff, is_blurred)
-        )
-        whole = Equations(outputs | {_REPORT: control.report()}, rules)
+        outputs |= {_output_for(x): where(_IS_ACCEPTED, x, 0) for x in (mesh.SUBSTEP, mesh.FROM_SWITCH)}
+        rules = rules | gauge.recurrences | control.recurrences(ratio, self.scheme.order, self.is_stiff, is_blurred)
+        whole = Equations(outputs | {_REPORT: control.report(blurred_at)}, rules)
         return _with_values(_with_values(whole, {_ACCEPTED: accepted, mesh.IS_LAST: is_last}), control.values)
 
     def _probed(self, equations: Equations) -> tuple[Equations, dict[Node, Measured]]:

@@ -28,8 +28,8 @@ CHECKS_OF_STARTS = ("check:surface_start_", "check:surface_rank_")
 class Report(NamedTuple):
     """For each row: its attempts, its finished steps, if it gave up, and how far it is in the next step.
 
-    Then come the substeps that stability held back, the attempts within that next step, and whether a feature was too
-    brief to resolve.
+    Then come the substeps that stability held back, the attempts within that next step, and whether and when a feature
+    was too brief to resolve.
     """
 
     turns: Any
@@ -39,6 +39,7 @@ class Report(NamedTuple):
     stiff: Any
     attempts: Any
     blurred: Any
+    blurred_at: Any
 
 
 class Search:
@@ -178,23 +179,27 @@ def more_room(plan: Plan, inputs: dict[str, np.ndarray], report: Report, width: 
         (beyond >= PATIENCE_WHEN_STIFF) & (report.stiff > width / 8) & (foreseen > MOST_WHEN_STIFF + 20 * shape[1])
     )
     is_endless = (beyond >= MOST_ATTEMPTS) | ((beyond >= PATIENCE) & ~(foreseen < MOST_FORESEEN))
+    now = np.where(report.blurred > 0, report.blurred_at, now)
     faults = {BLURRED: report.blurred > 0, STUCK: report.failed > 0, STIFF: is_stiff, ENDLESS: is_endless}
     for problem, is_refused in faults.items():
         for k in np.flatnonzero(is_refused)[:1]:
             example = rows[k] * plan.examples // shape[0]
             place = f"t = {now[k]:.9g}" + (f" in example {example}" if plan.batch is not None else "")
             advice = f", or {IN_FLOAT64}" if plan.dtype == np.float32 else ""
+            if problem is STUCK and (names := [key for key in plan.shapes if np.isnan(inputs.get(key, 0)).any()]):
+                advice += f". There is a NaN in {', '.join(key.partition(':')[2] for key in names)}"
             raise ValueError(problem.format(name=plan.model.name, place=place, count=f"{foreseen[k]:.1g}") + advice)
     return rounded_width(np.clip(np.nan_to_num(1.2 * foreseen.max(), nan=np.inf), 1.5 * width, 4 * width))
 
 
 STUCK = (
-    "{name} cannot be solved past {place}, where no substep is short enough: a state blows up there, or a rate is not "
-    'finite, or under "rosenbrock" its slope. Check the parameters and the starts, bound them with lower= and upper=, '
-    "or end the times earlier"
+    "{name} cannot be solved past {place}, where no substep is short enough: a state blows up there, or a part of a "
+    'rate is not finite, or under "rosenbrock" its slope. Bound the parameters with lower= and upper=, or end the '
+    "times earlier. For a root or a logarithm of what may be 0, take it of sg.Max(x, a small number)"
 )
 BLURRED = (
-    "{name} has a pulse before {place} that is too brief for its times to resolve: widen it, or write it as a `.jump`"
+    "{name} has a rate that jumps, as v / Abs(v) does, or changes too briefly for rounding to resolve, near {place}. "
+    "Smooth or widen it, write a comparison of sg.time or a `.jump`, or loosen tolerance="
 )
 STIFF = (
     "{name} is stiff at {place}, and would take about {count} explicit substeps: declare it with "

@@ -87,25 +87,66 @@ def test_a_jacobian_that_is_not_finite_is_refused():
 
 
 @pytest.mark.slow
-def test_a_pulse_that_the_times_cannot_resolve_is_refused_and_a_step_as_steep_is_not():
+def test_a_pulse_that_the_times_cannot_resolve_is_refused():
     class Brief(sg.Model, dtype="float32"):
-        pulse, step, w, x = sg.param(), sg.param(), sg.data(), sg.state()
-        u = (sg.time - 47.1) / w
-        x.d = (pulse * sg.exp(-(u**2)) / w + step * sg.sigmoid(u)) * sg.dt
+        a, w, x = sg.param(), sg.data(), sg.state()
+        x.d = (a * sg.exp(-(((sg.time - 47.1) / w) ** 2)) / w + sg.where(sg.time < 1, 1, 0)) * sg.dt
         loss = x.final
 
-    module, params = sg.compile(Brief), {"pulse": 1, "step": 0}
+    module = sg.compile(Brief)
     for times in [0, 100], [0, 47.09, 100]:
-        assert module.gradient(params, w=1e-2, times=times).loss == pytest.approx(np.sqrt(PI), rel=1e-3)
-        assert module.gradient({"pulse": 0, "step": 1}, w=1e-5, times=times).loss == pytest.approx(52.9, rel=1e-4)
-        with pytest.raises(ValueError, match="too brief for its times"):
-            module.gradient(params, w=1e-5, times=times)
+        assert module.gradient({"a": 1}, w=1e-2, times=times).loss == pytest.approx(1 + np.sqrt(PI), rel=1e-3)
+        for w in 1e-5, 1e-6, 1e-9:
+            with pytest.raises(ValueError, match=r"too briefly .* near t = 47\.(1|09)"):
+                module.gradient({"a": 1}, w=w, times=times)
+
+
+def test_a_steep_ramp_in_a_state_has_its_slope_and_a_jump_that_no_comparison_shows_is_refused():
+    class Threshold(sg.Model):
+        c, ramp, jump, x = sg.param(), sg.data(), sg.data(), sg.state()
+        x.d = (1 + ramp * sg.clip(1e9 * (x - c), 0, 1) + jump * (x - c) / (abs(x - c) + 1e-100)) * sg.dt
+        loss = x.final
+
+    module, call = built(Threshold), {"duration": 3, "steps": 1}
+    with pytest.raises(ValueError, match=r"jumps.* near t = 2\.6"):
+        module.gradient({"c": 1.3}, ramp=0, jump=0.5, **call)
+    assert module.gradient({"c": 1.3}, ramp=1, jump=0, **call).grad["c"] == pytest.approx(-1, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_hessian_is_accurate_across_a_kink_in_the_rates_slope():
+    class Drag(sg.Model):
+        a, x, v = sg.param(), sg.state(), sg.state()
+        x.init, x.d, v.d = 1, v * sg.dt, (-a * x - 0.3 * v * abs(v)) * sg.dt
+        loss = x.final
+
+    module, call = built(Drag), {"duration": 8, "steps": 1}
+    ahead, behind = (module.gradient({"a": 1 + h}, tolerance=1e-13, **call).grad["a"] for h in (1e-4, -1e-4))
+    assert module.hessian({"a": 1}, **call)[0, 0] == pytest.approx((ahead - behind) / 2e-4, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_the_slope_for_the_onset_of_a_pulse_has_little_of_the_switchs_margin():
+    class Onset(sg.Model):
+        c, x = sg.param(), sg.state()
+        z = sympy.Max(1e4 * (sg.time - c), 0)
+        x.d = (1e4 * z * sg.exp(-z) - 0.02 * x) * sg.dt
+        loss = x.final
+
+    result = built(Onset).gradient({"c": 50}, duration=100, steps=1)
+    assert result.grad["c"] == pytest.approx(0.02 * result.loss, abs=3e-5)
+
+
+def test_a_parameter_that_is_nan_is_named():
+    with pytest.raises(ValueError, match=r"There is a NaN in a$"):
+        built(tank("a daily peak", "time")).gradient({"a": np.nan}, c=50, w=1, duration=100, steps=1)
 
 
 @pytest.mark.parametrize(
     "inflow",
     [
         lambda u: sg.atan(1 / u),
+        pytest.param(lambda u: sg.atan(sg.tan(u + PI / 2)), marks=pytest.mark.slow),
         pytest.param(lambda u: sg.exp(-((1e-6 / u) ** 2)), marks=pytest.mark.slow),
         pytest.param(lambda u: 1 / (1 + 1e-9 * u**-2), marks=pytest.mark.slow),
     ],
@@ -122,7 +163,7 @@ def test_a_pole_that_a_function_hides_is_not_passed(inflow):
 
 
 def test_the_error_estimate_alone_misses_them(monkeypatch):
-    monkeypatch.setattr(mesher, "strain_of", lambda *_: None)
+    monkeypatch.setattr(mesher, "strains_of", lambda *_: [])
     assert np.median(shares_found(sg.compile(tank("a bell", "time"), backend="numpy"), "a bell", 5)) < 1e-3
 
 
