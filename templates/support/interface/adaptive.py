@@ -187,7 +187,7 @@ def more_room(plan: Plan, inputs: dict[str, np.ndarray], report: Report, width: 
             place = f"t = {now[k]:.9g}" + (f" in example {example}" if plan.batch is not None else "")
             advice = f", or {IN_FLOAT64}" if plan.dtype == np.float32 else ""
             if problem is STUCK and (names := [key for key in plan.shapes if np.isnan(inputs.get(key, 0)).any()]):
-                advice += f". There is a NaN in {', '.join(key.partition(':')[2] for key in names)}"
+                advice += f". There is a NaN in {', '.join(key.rpartition(':')[2] for key in names)}"
             raise ValueError(problem.format(name=plan.model.name, place=place, count=f"{foreseen[k]:.1g}") + advice)
     return rounded_width(np.clip(np.nan_to_num(1.2 * foreseen.max(), nan=np.inf), 1.5 * width, 4 * width))
 
