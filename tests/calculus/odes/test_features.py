@@ -70,7 +70,7 @@ def shares_found(module, kind, count=40):
     [
         case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow)
         for kind in PULSES
-        for case in ((kind, reads, scheme) for reads in ("time", "state") for scheme in ("dopri5", "rosenbrock"))
+        for case in ((kind, reads, scheme) for reads in ("time", "state") for scheme in ("dopri5", "rk8", "rosenbrock"))
         if (kind, case[2]) != ("a transit at the start", "rosenbrock")
     ],
 )
