@@ -1,10 +1,10 @@
 """References for Gaussian expectations that share no code with symgrad, and small models to compare with them."""
 
 import itertools
+import math
 
 import numpy as np
 import scipy.integrate
-import scipy.stats
 
 import symgrad as sg
 
@@ -36,7 +36,7 @@ def of_a_scalar(f, mu=POINT["mu"], C=POINT["C"], breaks=(-1, 0, 1)):
 
     def integral(factor):
         def integrand(z):
-            return f(mu + s * z) * factor(z) * scipy.stats.norm.pdf(z)
+            return f(mu + s * z) * factor(z) * math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
         return sum(scipy.integrate.quad(integrand, a, b, epsabs=1e-13)[0] for a, b in itertools.pairwise(edges))
 

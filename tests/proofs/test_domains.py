@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sampled_cases import only
 from random_models import model_of, random_body
 
 import symgrad as sg
@@ -92,7 +93,7 @@ def test_an_error_that_shows_only_far_away(loss):
     ("lines", "culprit"),
     [
         ("fine = sg.log(x - 1990); never = sg.sqrt(-1 - a**2); loss = fine * never", "never"),
-        ("never = sg.log(x - 1990) + sg.log(1980 - x); loss = a * never", "never"),
+        pytest.param("never = sg.log(x - 1990) + sg.log(1980 - x); loss = a * never", "never", marks=pytest.mark.slow),
         ("loss = a**2; never = sg.log(-sg.exp(x)); out = sg.output(2 * never)", "never"),
         ("h = sg.state(); never = sg.asin(h**2 + 2); h.next = a * never; loss = h.next", "never"),
         ("flat = sg.sqrt(a - sg.stop_gradient(a)); loss = b * flat", "flat"),
@@ -125,7 +126,7 @@ def test_what_cannot_be_tested_is_withheld():
     assert "Withheld" in module.__doc__
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", only(range(6), range(12)))
 def test_the_two_interpreters_agree(seed):
     derived = derive_entry_points(model_of(random_body(seed)).__specification__)
     point = Reference(derived, "float64", 2).point((3, 1, 2), given=True)

@@ -3,4 +3,4 @@
 import gc
 
 # At Python's own threshold, the search for garbage takes a tenth of the time.
-gc.set_threshold(50_000)
+gc.set_threshold(300_000)

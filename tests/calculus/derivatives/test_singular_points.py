@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from modules import ROOT, built, held_to, printed
+from modules import ROOT, WITH_RECORDS, built, held_to, printed
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 
@@ -104,7 +104,7 @@ def test_so_do_they_without_fused_multiply_adds():
         from calculus.derivatives.test_singular_points import Awkward, assert_awkward_gradient, built
         assert_awkward_gradient(built(Awkward, dtype="float32", K=4))
     """
-    printed(program, cwd=ROOT / "tests", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    printed(program, cwd=ROOT / "tests", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", **WITH_RECORDS)
 
 
 def test_a_discarded_row_of_a_product_adds_nothing(backend):
