@@ -6,6 +6,7 @@ import subprocess
 import tomllib
 
 import pytest
+from harness.forks import printed_by_program
 from modules import ROOT, WITH_RECORDS, output_of, printed, start
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,7 +32,13 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
         # The tests of the proofs check the whole library. Here one identity stands for it.
         one_identity = ["price"] * (arguments[0] == "prove" and "price" not in arguments)
         assert output_of(start("-m", "symgrad", *arguments, *one_identity, cwd=tmp_path, **WITH_RECORDS))
-    assert printed("\n".join([*snippets(page), "print('done')"]), cwd=tmp_path, **WITH_RECORDS).endswith("done\n")
+    program = "\n".join([*snippets(page), "print('done')"])
+    # The README shows a start with nothing imported, and Dask's workers would import a file.
+    if page == PAGES[0] or "Client(" in program:
+        assert printed(program, cwd=tmp_path, **WITH_RECORDS).endswith("done\n")
+    else:
+        (path := tmp_path / "the page.py").write_text(program, encoding="utf-8")
+        assert printed_by_program(path, cwd=tmp_path).endswith("done\n")
 
 
 def test_the_readmes_make_targets_exist():

@@ -4,14 +4,15 @@ import re
 
 import numpy as np
 import pytest
-from modules import ROOT, WITH_RECORDS, finish, output_of, start
+from harness.forks import printed_by_program
+from modules import ROOT, finish, start
 
 EXAMPLES = ROOT / "examples"
 
 
 def run(name, *arguments):
     """What the example prints."""
-    return output_of(start(EXAMPLES / f"{name}.py", *arguments, **WITH_RECORDS))
+    return printed_by_program(EXAMPLES / f"{name}.py", *arguments)
 
 
 def numbers_after(label, text):

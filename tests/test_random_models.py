@@ -12,6 +12,7 @@ from random_indices import IntegerWriter
 from random_models import model_of, random_body
 from random_passes import Passes
 from random_tensors import TensorWriter
+from sampled_cases import only
 
 from symgrad.calculus.entry_points import derive_entry_points
 from symgrad.checking import CASES, Case, Checker, compare
@@ -67,13 +68,13 @@ def test_the_models_cover_the_table_of_operations():
     assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"dt", "time"}
 
 
-@pytest.mark.parametrize("seeds", [SEEDS[k::4] for k in range(4)], ids=str)
+@pytest.mark.parametrize("seeds", only([SEEDS[::4], SEEDS[1::4]], [SEEDS[k::4] for k in range(4)]), ids=str)
 def test_the_language_means_what_numpy_means(seeds):
     for seed in seeds:
         assert_reads_as_numpy(random_body(seed, fixed=seed % 3 == 0))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", only(range(10), range(24)))
 def test_numpy(seed, tmp_path):
     dtype = "float32" if seed % 4 == 0 else "float64"
     assert_module_is_right(random_body(seed, fixed=seed % 3 == 0), tmp_path, "arrays", dtype)

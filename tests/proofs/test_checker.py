@@ -4,8 +4,8 @@ import dataclasses
 import random
 
 import pytest
-from sampled_cases import only
 import sympy as sp
+from sampled_cases import only
 
 from symgrad.proofs.algebra import generic
 from symgrad.proofs.algebra.indices import Axis, delta, tensor

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from sampled_cases import only
 from random_models import model_of, random_body
+from sampled_cases import only
 
 import symgrad as sg
 from symgrad.calculus.entry_points import derive_entry_points

@@ -256,7 +256,6 @@ def test_products_in_bfloat16_stay_inside_too(name):
 #: Most go to the host in float64, whose kernels other tests compile anyway.
 QUICK = [
     ("host", "float64", "Layers-entries-pullback-inputs-mixed"),
-    ("host", "float64", "Layers-entries-per_example-inputs-ragged"),
     ("host", "float64", "Layers-entries-gradient-inputs-ragged-checkpointed"),
     ("host", "float64", "Layers-steps-forward-unlabelled-ragged-state"),
     ("host", "float64", "Timeless-directions-hessian"),
@@ -266,7 +265,6 @@ QUICK = [
     ("host", "float64", "Filter-steps-pullback-inputs-mixed"),
     ("host", "float64", "Filter-rows-per_example-inputs-ragged"),
     ("host", "float64", "Filter-rows-gradient-inputs-ragged-checkpointed"),
-    ("host", "float64", "Noisy-entries-gradient-noise-inputs"),
     ("host", "float64", "Noisy-entries-gradient-ragged-inputs"),
     ("host", "float64", "IntegratedScalar-rows-gradient-inputs"),
     ("host", "float64", "Relay-entries-gradient-inputs-shared-ragged"),
