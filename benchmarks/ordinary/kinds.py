@@ -269,7 +269,7 @@ FILTER = dict(T="NN", z="N", q="N", r="")
 
 @kind("float64", FILTER, dict(y=Input()), dict(steps=300, N=6), dict(steps=300, N=40), dict(steps=100, rows=200, N=6))
 def kalman_filter(xp: Any, **arrays: Any) -> Any:
-    """The covariance reads no data, so a peer computes it once for all the series."""
+    """The covariance reads no data, so it can be computed once for all the series."""
     return kalman(xp, **arrays)
 
 
