@@ -105,7 +105,7 @@ def _sum(statement: Assignment, values: Mapping[Read, Expression]) -> Statement:
         loop.vector and not (others or statement.folded) and statement.target.index == (Position.of(loop.variable),)
     )
     is_of_data = bool(arrays) and all(_is_data(read, loop.variable) for read in arrays)
-    if not (is_plain and is_of_data and (total.kind, total.level) == (Kind.ACCUMULATOR, Level.CALL)):
+    if statement.gate or not (is_plain and is_of_data and (total.kind, total.level) == (Kind.ACCUMULATOR, Level.CALL)):
         return statement
     unmasked = _unmasked(statement.value, values)
     for data, weight in _pairs_in(unmasked or statement.value):

@@ -43,9 +43,8 @@ class Nest:
         """Whether its points and the entries of its one axis can come in any order."""
         is_one_axis = len(self.loops) == 1 and self.loops[0].vector and not varies(self.loops[0].length)
         # A plain copy of the caller's data is so short that finding its point at each vector would double it.
-        is_fetch = all(
-            isinstance(each.value, Read) and each.value.buffer.kind is Kind.ARGUMENT for each in self.assignments
-        )
+        copied = (None if each.adding else each.value for each in self.assignments)
+        is_fetch = all(isinstance(value, Read) and value.buffer.kind is Kind.ARGUMENT for value in copied)
         return is_one_axis and not is_fetch and not self.gate and not any(each.folded for each in self.assignments)
 
     def forwards(self, read: Read) -> bool:

@@ -48,6 +48,14 @@ def test_a_lookup_is_made_once_and_its_arithmetic_goes_abreast():
     assert arithmetic.count("exp(") == 1
 
 
+def test_rows_of_data_with_no_weight_are_summed_too():
+    class Linear(sg.Model):
+        w, x = sg.param(70), sg.data(70)
+        loss = w @ x
+
+    assert any("group.again()" in loop for loop in loops_of(Linear))
+
+
 def test_a_matrix_of_data_is_read_in_place_both_ways():
     assert "".join(loops_of(Cohort)).count(".set(p, ") == 4
 
