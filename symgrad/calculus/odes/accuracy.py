@@ -66,7 +66,8 @@ def scattered(node: Node, number: int) -> Node:
         return constant((0.5 + phase / 2) * (-1 if number % 3 == 1 else 1))
     place = add(arrays.reshape(arrays.arange(size_of(node.shape)), node.shape), 7 * phase)
     wave = ew.sin(multiply(multiply(_GOLDEN, place), place))
-    return multiply(0.5, add(wave, where(ew.less(wave, 0), -1, 1)))
+    # A quotient is stored, where a product would be computed again at each use.
+    return divide(add(wave, where(ew.less(wave, 0), -1, 1)), 2)
 
 
 class Gauge:

@@ -41,12 +41,13 @@ class Flow:
     rates: VectorField
     length: Node = mesh.SUBSTEP
     time_at: Callable[[Any], Node] = lambda share: add(mesh.NOW, multiply(share, mesh.SUBSTEP)) if share else mesh.NOW
-    #: Some of the rates as the substep begins, if they are known from the one before.
+    #: Some of the rates and of their parts as the substep begins, if they are known from the one before.
     known: VectorField = dataclasses.field(default_factory=dict)
 
     def at(self, change: VectorField, share: Any, values: VectorField | None = None) -> VectorField:
         """The rates, or other `values`, once the states have changed by so much and a share of the substep is gone."""
         places = {x: add(x, change[x]) for x in self.states if x in change}
+        places = places if change or share else self.known
         return moved(self.rates if values is None else values, places | {mesh.NOW: self.time_at(share)})
 
     def stable(self) -> Flow:

@@ -32,7 +32,7 @@ from .control import Control
 from .features import strains_of
 from .flow import Flow
 from .probes import PROBES_INPUTS, with_probe
-from .reuse import carried_rates, rules_of
+from .reuse import carried_values, rules_of
 from .schemes import ODE_SCHEMES, flow_of
 from .switches import between_switches, switches_in
 from .thresholds import FIXED_STEPS
@@ -107,12 +107,12 @@ class _Attempt:
     def __init__(self, system: System, flow: Flow) -> None:
         self.system, self.flow, self.scheme = system, flow, ODE_SCHEMES[system.model.options["scheme"]]
         step, written = self.scheme.step(flow), system.model.equations
-        if known := carried_rates(system, flow, step):
-            step = self.scheme.step(dataclasses.replace(flow, known=known))
-        self.recurrences = written.recurrences | rules_of(known, system, flow, step, _IS_ACCEPTED)
+        if known := carried_values(system, flow, step):
+            step = self.scheme.step(flow := dataclasses.replace(flow, known=known))
+        self.recurrences = written.recurrences | rules_of(system, flow, step, _IS_ACCEPTED)
         self.values = dict[Node, Measured]()
         shaken = {x: multiply(multiply(TOLERANCE, scattered(x, k)), x) for k, x in enumerate(flow.states)}
-        here, nearby = flow.at({}, 0) | known, flow.at(shaken, 0)
+        here, nearby = flow.at({}, 0), flow.at(shaken, 0)
         for key in flow.rates:
             change, error = (arrays.broadcast(own.get(key) or arrays.zeros(()), key.shape) for own in step[:2])
             if key in flow.states:

@@ -25,7 +25,7 @@ class Tableau(NamedTuple):
 
     def step(self, flow: Flow) -> Step:
         changes: list[VectorField] = [{}]
-        slopes = [flow.at({}, 0) | flow.known]
+        slopes = [flow.at({}, 0)]
         for row in self.stages:
             changes.append(combined(row, slopes, flow.length))
             slopes.append(flow.at(changes[-1], sum(row)))

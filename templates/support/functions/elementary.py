@@ -59,14 +59,19 @@ def ceil(x: Value) -> Value:
     return lanewise("ceil", x)
 
 
+def is_plain_bound(number: Any) -> bool:
+    """Against a constant that is neither NaN nor a signed 0, one instruction gives a maximum that keeps a NaN."""
+    return isinstance(number, float) and abs(number) > 0
+
+
 def maximum(left: Any, right: Any) -> Value:
     a, b = unify(left, right)
-    return where((a > b) | isnan(a), a, b)
+    return where(b > a, b, a) if is_plain_bound(right) else where(isnan(a), a, where(a > b, a, b))
 
 
 def minimum(left: Any, right: Any) -> Value:
     a, b = unify(left, right)
-    return where((a < b) | isnan(a), a, b)
+    return where(b < a, b, a) if is_plain_bound(right) else where(isnan(a), a, where(a < b, a, b))
 
 
 def less_log_2_times(x: Value, n: Value) -> Value:
