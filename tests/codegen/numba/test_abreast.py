@@ -60,6 +60,7 @@ def test_a_matrix_of_data_is_read_in_place_both_ways():
     assert "".join(loops_of(Cohort)).count(".set(p, ") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_long_matrix_of_data_gives_the_same_bits_with_any_team(dtype):
     random, module = np.random.default_rng(0), built(Cohort, dtype=dtype)
