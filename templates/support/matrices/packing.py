@@ -30,6 +30,7 @@ from .tiles import TILE_ROWS, Prefetcher, is_streamed, outlined, panels_over, sh
 
 #: Fewer rows wait for a large matrix whatever they fetch.
 FEWEST_ROWS_TO_FETCH = 4 * TILE_ROWS
+ROWS_AHEAD_OF_PACKING = 16
 
 
 def packed_height(inner: Any, lanes: int) -> Any:
@@ -54,6 +55,8 @@ def pack_panel(
     lanes, depth = register_lanes(panel.element.pointee), terms.numbers(inner)
 
     def read(first: Value, term: Value) -> Value:
+        # The processor's own prefetcher does not follow so short a part of each row.
+        prefetch(matrix, (term + ROWS_AHEAD_OF_PACKING) * row + first + lanes - 1)
         return load(matrix, Ramp(term * row + first, lanes), lanes_below(columns - first, lanes))
 
     outer, along = ((width, lanes), (depth, lanes)) if transposing else ((depth, 1), (width, lanes))
