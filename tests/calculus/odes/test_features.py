@@ -40,6 +40,8 @@ PULSES = {
         lambda c, w: 2 * w,
     ),
 }
+#: A part of these is infinite at the start, so they have no Jacobian there.
+INFINITE_PARTS = "a transit at the start", "a plateau"
 QUICK = {
     ("a daily peak", "time", "dopri5"),
     ("two ramps", "state", "dopri5"),
@@ -71,7 +73,7 @@ def shares_found(module, kind, count=40):
         case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow)
         for kind in PULSES
         for case in ((kind, reads, scheme) for reads in ("time", "state") for scheme in ("dopri5", "rk8", "rosenbrock"))
-        if (kind, case[2]) != ("a transit at the start", "rosenbrock")
+        if not (kind in INFINITE_PARTS and case[2] == "rosenbrock")
     ],
 )
 def test_no_pulse_is_missed(kind, reads, scheme):
@@ -81,9 +83,10 @@ def test_no_pulse_is_missed(kind, reads, scheme):
 
 
 @pytest.mark.slow
-def test_a_jacobian_that_is_not_finite_is_refused():
+@pytest.mark.parametrize("kind", INFINITE_PARTS)
+def test_a_jacobian_that_is_not_finite_is_refused(kind):
     with pytest.raises(ValueError, match='under "rosenbrock" its slope'):
-        shares_found(built(tank("a transit at the start", "state", "rosenbrock")), "a transit at the start")
+        shares_found(built(tank(kind, "state", "rosenbrock")), kind)
 
 
 @pytest.mark.slow
