@@ -224,7 +224,7 @@ def init(seed=None, **sizes):
 
 def forward(params, *, stderr=False, **inputs):
     """A Result with `loss`, `outputs` and `state`. `loss` is None if inputs that only it needs are left out."""
-    return INTERFACE.for_times(inputs).forward(params, inputs, stderr)
+    return INTERFACE.for_times(inputs).call("forward", params, inputs, stderr)
 
 
 def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
@@ -233,7 +233,7 @@ def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
     `wrt` names parameters (by default all), real inputs or states. With `per_example`, the gradients of parameters
     keep a batch axis and leave the penalty out.
     """
-    return INTERFACE.for_times(inputs).gradient(params, inputs, wrt, per_example, stderr)
+    return INTERFACE.for_times(inputs).call("gradient", params, inputs, wrt, per_example, stderr)
 
 
 def vjp(params, *, wrt=None, **inputs):
@@ -262,7 +262,7 @@ def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
 
     With `stderr`, a pair: that dict, and one of its standard errors.
     """
-    return INTERFACE.for_times(inputs).hvp(params, vector, inputs, wrt, stderr)
+    return INTERFACE.for_times(inputs).call("hvp", params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -605,10 +605,10 @@ def gradient_lanes(kernel):
     x = kernel.state(2)
     d_frame_next = kernel.state(2, 2)
     d_x_next = kernel.state(2)
-    t251 = kernel.buffer(SHARED)
-    t253 = kernel.buffer(SHARED)
-    t255 = kernel.buffer(SHARED)
-    t254 = kernel.buffer(SHARED, 2, joined=True)
+    t244 = kernel.buffer(SHARED)
+    t246 = kernel.buffer(SHARED)
+    t248 = kernel.buffer(SHARED)
+    t247 = kernel.buffer(SHARED, 2, joined=True)
     t1 = kernel.buffer(SHARED)
     t5 = kernel.buffer(SHARED)
     t8 = kernel.buffer(SHARED)
@@ -704,79 +704,72 @@ def gradient_lanes(kernel):
     t160 = kernel.buffer(POINT, 2, joined=True)
     final_d_frame_next = kernel.buffer(POINT, 2, 2)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t214 = kernel.buffer(POINT)
-    t238 = kernel.buffer(POINT)
-    t242 = kernel.buffer(POINT)
-    t246 = kernel.buffer(POINT)
-    t193 = kernel.buffer(POINT, 4, joined=True)
-    t198 = kernel.buffer(POINT, 4, joined=True)
-    t203 = kernel.buffer(POINT, 4, joined=True)
-    t208 = kernel.buffer(POINT, 4, joined=True)
-    t213 = kernel.buffer(POINT, 4, joined=True)
-    t217 = kernel.buffer(POINT, 4, joined=True)
-    t222 = kernel.buffer(POINT, 4, joined=True)
-    t227 = kernel.buffer(POINT, 4, joined=True)
-    t232 = kernel.buffer(POINT, 4, joined=True)
-    t237 = kernel.buffer(POINT, 4, joined=True)
-    t241 = kernel.buffer(POINT, 4, joined=True)
-    t245 = kernel.buffer(POINT, 4, joined=True)
-    t249 = kernel.buffer(POINT, 4, joined=True)
-    t256 = kernel.buffer(SHARED)
-    t263 = kernel.buffer(SHARED, 2)
-    t257 = kernel.buffer(SHARED)
-    t266 = kernel.buffer(SHARED, 2, joined=True)
+    t207 = kernel.buffer(POINT)
+    t231 = kernel.buffer(POINT)
+    t235 = kernel.buffer(POINT)
+    t239 = kernel.buffer(POINT)
+    t186 = kernel.buffer(POINT, 4, joined=True)
+    t191 = kernel.buffer(POINT, 4, joined=True)
+    t196 = kernel.buffer(POINT, 4, joined=True)
+    t201 = kernel.buffer(POINT, 4, joined=True)
+    t206 = kernel.buffer(POINT, 4, joined=True)
+    t210 = kernel.buffer(POINT, 4, joined=True)
+    t215 = kernel.buffer(POINT, 4, joined=True)
+    t220 = kernel.buffer(POINT, 4, joined=True)
+    t225 = kernel.buffer(POINT, 4, joined=True)
+    t230 = kernel.buffer(POINT, 4, joined=True)
+    t234 = kernel.buffer(POINT, 4, joined=True)
+    t238 = kernel.buffer(POINT, 4, joined=True)
+    t242 = kernel.buffer(POINT, 4, joined=True)
+    t249 = kernel.buffer(SHARED)
+    t256 = kernel.buffer(SHARED, 2)
+    t250 = kernel.buffer(SHARED)
+    t259 = kernel.buffer(SHARED, 2, joined=True)
     t11 = kernel.accumulator(ROW)
     t73 = kernel.accumulator(ROW)
     t75 = kernel.accumulator(ROW)
     t76 = kernel.accumulator(ROW)
+    t172 = kernel.accumulator(ROW)
+    t173 = kernel.accumulator(ROW)
+    t174 = kernel.accumulator(ROW)
+    t175 = kernel.accumulator(ROW)
+    t176 = kernel.accumulator(ROW)
+    t177 = kernel.accumulator(ROW)
+    t178 = kernel.accumulator(ROW)
     t179 = kernel.accumulator(ROW)
     t180 = kernel.accumulator(ROW)
-    t181 = kernel.accumulator(ROW)
-    t182 = kernel.accumulator(ROW)
-    t183 = kernel.accumulator(ROW)
-    t184 = kernel.accumulator(ROW)
-    t185 = kernel.accumulator(ROW)
-    t186 = kernel.accumulator(ROW)
-    t187 = kernel.accumulator(ROW)
     d_frame_init_sum = kernel.accumulator(SHARED, 2, 2)
     loss_sum = kernel.accumulator(SHARED)
     t167 = kernel.accumulator(SHARED)
-    t168 = kernel.accumulator(SHARED)
-    t169 = kernel.accumulator(SHARED)
     t170 = kernel.accumulator(SHARED)
-    t172 = kernel.accumulator(SHARED)
-    t173 = kernel.accumulator(SHARED)
-    t175 = kernel.accumulator(SHARED)
-    t177 = kernel.accumulator(SHARED)
-    t178 = kernel.accumulator(SHARED)
     t7 = kernel.accumulator(SHARED)
     t87 = kernel.accumulator(SHARED)
     t88 = kernel.accumulator(SHARED)
     t92 = kernel.accumulator(SHARED)
     t89 = kernel.accumulator(SHARED)
-    t188 = kernel.accumulator(SHARED, 2)
+    t181 = kernel.accumulator(SHARED, 2)
     p = kernel.allocate()
     t67[p] = 0.5 * step_dt[p]
-    t250 = rounded(radius[p] * radius[p])
-    t251[p] = t251_ = 1.0 / t250
-    t33[p] = 0.5 * t251_
+    t243 = rounded(radius[p] * radius[p])
+    t244[p] = t244_ = 1.0 / t243
+    t33[p] = 0.5 * t244_
     t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
-    t252 = sin(start[p, 0])
-    t253[p] = t253_ = 1.0 / t252
-    t254[p, 0] = 1.0
-    t254[p, 1] = t253_
-    t255[p] = t255_ = 1.0 / radius[p]
+    t245 = sin(start[p, 0])
+    t246[p] = t246_ = 1.0 / t245
+    t247[p, 0] = 1.0
+    t247[p, 1] = t246_
+    t248[p] = t248_ = 1.0 / radius[p]
     sqrt_step_dt[p] = sqrt(step_dt[p])
     t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t256[p] = where(t255_ == 0.0, 1.0, real(0.0))
-    t257[p] = cos(start[p, 0])
-    t258 = where(~(t250 > 0.0), 1.0, real(0.0))
-    t259 = t258 != 0.0
-    t5[p] = where(t259 | isnan(t250 - t250), 1.0, real(0.0))
-    t10[p] = where(t259, 1.0, real(0.0))
+    t249[p] = where(t248_ == 0.0, 1.0, real(0.0))
+    t250[p] = cos(start[p, 0])
+    t251 = where(~(t243 > 0.0), 1.0, real(0.0))
+    t252 = t251 != 0.0
+    t5[p] = where(t252 | isnan(t243 - t243), 1.0, real(0.0))
+    t10[p] = where(t252, 1.0, real(0.0))
     for i in kernel.around(2, 2):
         for j in kernel.along(2):
-            frame_init[p, i, j] = where(real(i) == real(j), t254[p, j], 0.0) / radius[p]
+            frame_init[p, i, j] = where(real(i) == real(j), t247[p, j], 0.0) / radius[p]
 
     for group in kernel.groups():
         for p in group.points():
@@ -1119,35 +1112,35 @@ def gradient_lanes(kernel):
                         d_x_next[p, j] = d_x_new
             for p in block.points():
                 t167.add(t99[p, 0] * t19[p] * t21[p], p)
-                t168.add(t103[p] * (t12[p, 0] * t19[p]), p)
-                t169.add(t105[p, 0] * t19[p] * t26[p], p)
-                t170.add(t109[p] * (t13[p, 0] * t19[p]), p)
-                t171 = rounded(t142[p] * (2.0 * (radius[p] * t15[p])))
-                t172.add(t171, p)
-                t173.add(t149[p] * t15[p], p)
-                t174 = rounded(-(t94[p, 0, 1] * t12[p, 1]) * t43[p, 0])
-                t175.add(t174, p)
-                t176 = rounded(-(t94[p, 0, 1] * t13[p, 1]) * t44[p, 0])
-                t177.add(t176, p)
-                t178.add(t137[p] * t24[p, 0], p)
+                t167.add(t103[p] * (t12[p, 0] * t19[p]), p)
+                t167.add(t105[p, 0] * t19[p] * t26[p], p)
+                t167.add(t109[p] * (t13[p, 0] * t19[p]), p)
+                t168 = rounded(t142[p] * (2.0 * (radius[p] * t15[p])))
+                t167.add(t168, p)
+                t167.add(t149[p] * t15[p], p)
+                t169 = rounded(-(t94[p, 0, 1] * t12[p, 1]) * t43[p, 0])
+                t170.add(t169, p)
+                t171 = rounded(-(t94[p, 0, 1] * t13[p, 1]) * t44[p, 0])
+                t170.add(t171, p)
+                t170.add(t137[p] * t24[p, 0], p)
                 with kernel.wanted("watch:gradient.0"):
-                    t179.add(t149[p] * t15[p], p)
+                    t172.add(t149[p] * t15[p], p)
                 with kernel.wanted("watch:gradient.1"):
-                    t180.add(t171, p)
+                    t173.add(t168, p)
                 with kernel.wanted("watch:gradient.2"):
-                    t181.add(t109[p] * (t13[p, 0] * t19[p]), p)
+                    t174.add(t109[p] * (t13[p, 0] * t19[p]), p)
                 with kernel.wanted("watch:gradient.3"):
-                    t182.add(t137[p] * t24[p, 0], p)
+                    t175.add(t137[p] * t24[p, 0], p)
                 with kernel.wanted("watch:gradient.4"):
-                    t183.add(t105[p, 0] * t19[p] * t26[p], p)
+                    t176.add(t105[p, 0] * t19[p] * t26[p], p)
                 with kernel.wanted("watch:gradient.6"):
-                    t184.add(t174, p)
+                    t177.add(t169, p)
                 with kernel.wanted("watch:gradient.7"):
-                    t185.add(t176, p)
+                    t178.add(t171, p)
                 with kernel.wanted("watch:gradient.8"):
-                    t186.add(t99[p, 0] * t19[p] * t21[p], p)
+                    t179.add(t99[p, 0] * t19[p] * t21[p], p)
                 with kernel.wanted("watch:gradient.9"):
-                    t187.add(t103[p] * (t12[p, 0] * t19[p]), p)
+                    t180.add(t103[p] * (t12[p, 0] * t19[p]), p)
 
         kernel.sweep(group, backward_sweep, [d_frame_next, d_x_next], backward=True, recalls=True)
         for p in group.points():
@@ -1157,134 +1150,134 @@ def gradient_lanes(kernel):
                     d_frame_init_sum.add(where(t8[p] != 0.0, 0.0, final_d_frame_next_), p, i, j)
             for j in kernel.along(2):
                 final_d_x_next[p, j] = final_d_x_next_ = d_x_next[p, j]
-                t188.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
+                t181.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
             with kernel.wanted("watch:gradient.0"):
-                t189 = t179[p]
-                t190 = absolute(t189)
-                t191 = sqrt(t190)
-                t192 = sqrt(t191)
-                t193[p, 0] = where(t190 != 0.0, 1.0, real(0.0))
-                t193[p, 1] = t192
-                t193[p, 2] = t191
-                t193[p, 3] = t190 * t190
+                t182 = t172[p]
+                t183 = absolute(t182)
+                t184 = sqrt(t183)
+                t185 = sqrt(t184)
+                t186[p, 0] = where(t183 != 0.0, 1.0, real(0.0))
+                t186[p, 1] = t185
+                t186[p, 2] = t184
+                t186[p, 3] = t183 * t183
             with kernel.wanted("watch:gradient.1"):
-                t194 = t180[p]
-                t195 = absolute(t194)
-                t196 = sqrt(t195)
-                t197 = sqrt(t196)
-                t198[p, 0] = where(t195 != 0.0, 1.0, real(0.0))
-                t198[p, 1] = t197
-                t198[p, 2] = t196
-                t198[p, 3] = t195 * t195
+                t187 = t173[p]
+                t188 = absolute(t187)
+                t189 = sqrt(t188)
+                t190 = sqrt(t189)
+                t191[p, 0] = where(t188 != 0.0, 1.0, real(0.0))
+                t191[p, 1] = t190
+                t191[p, 2] = t189
+                t191[p, 3] = t188 * t188
             with kernel.wanted("watch:gradient.2"):
-                t199 = t181[p]
-                t200 = absolute(t199)
-                t201 = sqrt(t200)
-                t202 = sqrt(t201)
-                t203[p, 0] = where(t200 != 0.0, 1.0, real(0.0))
-                t203[p, 1] = t202
-                t203[p, 2] = t201
-                t203[p, 3] = t200 * t200
+                t192 = t174[p]
+                t193 = absolute(t192)
+                t194 = sqrt(t193)
+                t195 = sqrt(t194)
+                t196[p, 0] = where(t193 != 0.0, 1.0, real(0.0))
+                t196[p, 1] = t195
+                t196[p, 2] = t194
+                t196[p, 3] = t193 * t193
             with kernel.wanted("watch:gradient.3"):
-                t204 = t182[p]
-                t205 = absolute(t204)
-                t206 = sqrt(t205)
-                t207 = sqrt(t206)
-                t208[p, 0] = where(t205 != 0.0, 1.0, real(0.0))
-                t208[p, 1] = t207
-                t208[p, 2] = t206
-                t208[p, 3] = t205 * t205
+                t197 = t175[p]
+                t198 = absolute(t197)
+                t199 = sqrt(t198)
+                t200 = sqrt(t199)
+                t201[p, 0] = where(t198 != 0.0, 1.0, real(0.0))
+                t201[p, 1] = t200
+                t201[p, 2] = t199
+                t201[p, 3] = t198 * t198
             with kernel.wanted("watch:gradient.4"):
-                t209 = t183[p]
-                t210 = absolute(t209)
-                t211 = sqrt(t210)
-                t212 = sqrt(t211)
-                t213[p, 0] = where(t210 != 0.0, 1.0, real(0.0))
-                t213[p, 1] = t212
-                t213[p, 2] = t211
-                t213[p, 3] = t210 * t210
+                t202 = t176[p]
+                t203 = absolute(t202)
+                t204 = sqrt(t203)
+                t205 = sqrt(t204)
+                t206[p, 0] = where(t203 != 0.0, 1.0, real(0.0))
+                t206[p, 1] = t205
+                t206[p, 2] = t204
+                t206[p, 3] = t203 * t203
             with kernel.wanted("watch:gradient.5", "watch:gradient.11"):
-                t214_so_far = kernel.running(p, "sum")
+                t207_so_far = kernel.running(p, "sum")
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
-                        t214_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
-                t214[p] = t214_so_far.value
-                t215 = sqrt(t214[p])
-                t216 = sqrt(t215)
-                t217[p, 0] = where(t214[p] != 0.0, 1.0, real(0.0))
-                t217[p, 1] = t216
-                t217[p, 2] = t215
-                t217[p, 3] = t214[p] * t214[p]
+                        t207_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
+                t207[p] = t207_so_far.value
+                t208 = sqrt(t207[p])
+                t209 = sqrt(t208)
+                t210[p, 0] = where(t207[p] != 0.0, 1.0, real(0.0))
+                t210[p, 1] = t209
+                t210[p, 2] = t208
+                t210[p, 3] = t207[p] * t207[p]
             with kernel.wanted("watch:gradient.6"):
-                t218 = t184[p]
-                t219 = absolute(t218)
-                t220 = sqrt(t219)
-                t221 = sqrt(t220)
-                t222[p, 0] = where(t219 != 0.0, 1.0, real(0.0))
-                t222[p, 1] = t221
-                t222[p, 2] = t220
-                t222[p, 3] = t219 * t219
+                t211 = t177[p]
+                t212 = absolute(t211)
+                t213 = sqrt(t212)
+                t214 = sqrt(t213)
+                t215[p, 0] = where(t212 != 0.0, 1.0, real(0.0))
+                t215[p, 1] = t214
+                t215[p, 2] = t213
+                t215[p, 3] = t212 * t212
             with kernel.wanted("watch:gradient.7"):
-                t223 = t185[p]
-                t224 = absolute(t223)
-                t225 = sqrt(t224)
-                t226 = sqrt(t225)
-                t227[p, 0] = where(t224 != 0.0, 1.0, real(0.0))
-                t227[p, 1] = t226
-                t227[p, 2] = t225
-                t227[p, 3] = t224 * t224
+                t216 = t178[p]
+                t217 = absolute(t216)
+                t218 = sqrt(t217)
+                t219 = sqrt(t218)
+                t220[p, 0] = where(t217 != 0.0, 1.0, real(0.0))
+                t220[p, 1] = t219
+                t220[p, 2] = t218
+                t220[p, 3] = t217 * t217
             with kernel.wanted("watch:gradient.8"):
-                t228 = t186[p]
-                t229 = absolute(t228)
-                t230 = sqrt(t229)
-                t231 = sqrt(t230)
-                t232[p, 0] = where(t229 != 0.0, 1.0, real(0.0))
-                t232[p, 1] = t231
-                t232[p, 2] = t230
-                t232[p, 3] = t229 * t229
+                t221 = t179[p]
+                t222 = absolute(t221)
+                t223 = sqrt(t222)
+                t224 = sqrt(t223)
+                t225[p, 0] = where(t222 != 0.0, 1.0, real(0.0))
+                t225[p, 1] = t224
+                t225[p, 2] = t223
+                t225[p, 3] = t222 * t222
             with kernel.wanted("watch:gradient.9"):
-                t233 = t187[p]
-                t234 = absolute(t233)
-                t235 = sqrt(t234)
-                t236 = sqrt(t235)
-                t237[p, 0] = where(t234 != 0.0, 1.0, real(0.0))
-                t237[p, 1] = t236
-                t237[p, 2] = t235
-                t237[p, 3] = t234 * t234
+                t226 = t180[p]
+                t227 = absolute(t226)
+                t228 = sqrt(t227)
+                t229 = sqrt(t228)
+                t230[p, 0] = where(t227 != 0.0, 1.0, real(0.0))
+                t230[p, 1] = t229
+                t230[p, 2] = t228
+                t230[p, 3] = t227 * t227
             with kernel.wanted("watch:gradient.10"):
-                t238_so_far = kernel.running(p, "sum")
+                t231_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t238_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
-                t238[p] = t238_so_far.value
-                t239 = sqrt(t238[p])
-                t240 = sqrt(t239)
-                t241[p, 0] = where(t238[p] != 0.0, 1.0, real(0.0))
-                t241[p, 1] = t240
-                t241[p, 2] = t239
-                t241[p, 3] = t238[p] * t238[p]
+                    t231_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
+                t231[p] = t231_so_far.value
+                t232 = sqrt(t231[p])
+                t233 = sqrt(t232)
+                t234[p, 0] = where(t231[p] != 0.0, 1.0, real(0.0))
+                t234[p, 1] = t233
+                t234[p, 2] = t232
+                t234[p, 3] = t231[p] * t231[p]
             with kernel.wanted("watch:gradient.12"):
-                t242_so_far = kernel.running(p, "sum")
+                t235_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t242_so_far.add(absolute(final_d_x_next[p, j]), j)
-                t242[p] = t242_so_far.value
-                t243 = sqrt(t242[p])
-                t244 = sqrt(t243)
-                t245[p, 0] = where(t242[p] != 0.0, 1.0, real(0.0))
-                t245[p, 1] = t244
-                t245[p, 2] = t243
-                t245[p, 3] = t242[p] * t242[p]
+                    t235_so_far.add(absolute(final_d_x_next[p, j]), j)
+                t235[p] = t235_so_far.value
+                t236 = sqrt(t235[p])
+                t237 = sqrt(t236)
+                t238[p, 0] = where(t235[p] != 0.0, 1.0, real(0.0))
+                t238[p, 1] = t237
+                t238[p, 2] = t236
+                t238[p, 3] = t235[p] * t235[p]
             with kernel.wanted("watch:gradient.13"):
-                t246_so_far = kernel.running(p, "sum")
+                t239_so_far = kernel.running(p, "sum")
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
-                        t246_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
-                t246[p] = t246_so_far.value
-                t247 = sqrt(t246[p])
-                t248 = sqrt(t247)
-                t249[p, 0] = where(t246[p] != 0.0, 1.0, real(0.0))
-                t249[p, 1] = t248
-                t249[p, 2] = t247
-                t249[p, 3] = t246[p] * t246[p]
+                        t239_so_far.add(absolute(final_d_frame_next[p, i, j]), i, j)
+                t239[p] = t239_so_far.value
+                t240 = sqrt(t239[p])
+                t241 = sqrt(t240)
+                t242[p, 0] = where(t239[p] != 0.0, 1.0, real(0.0))
+                t242[p, 1] = t241
+                t242[p, 2] = t240
+                t242[p, 3] = t239[p] * t239[p]
             with kernel.wanted("grad:x"):
                 for j in kernel.along(2):
                     grad_x.contribute(final_d_x_next[p, j], p, j)
@@ -1294,79 +1287,73 @@ def gradient_lanes(kernel):
                         grad_frame.contribute(final_d_frame_next[p, i, j], p, i, j)
             with kernel.wanted("watch:gradient.0"):
                 for j in kernel.along(4):
-                    watch_gradient_0.contribute(t193[p, j], p, j)
+                    watch_gradient_0.contribute(t186[p, j], p, j)
             with kernel.wanted("watch:gradient.1"):
                 for j in kernel.along(4):
-                    watch_gradient_1.contribute(t198[p, j], p, j)
+                    watch_gradient_1.contribute(t191[p, j], p, j)
             with kernel.wanted("watch:gradient.2"):
                 for j in kernel.along(4):
-                    watch_gradient_2.contribute(t203[p, j], p, j)
+                    watch_gradient_2.contribute(t196[p, j], p, j)
             with kernel.wanted("watch:gradient.3"):
                 for j in kernel.along(4):
-                    watch_gradient_3.contribute(t208[p, j], p, j)
+                    watch_gradient_3.contribute(t201[p, j], p, j)
             with kernel.wanted("watch:gradient.4"):
                 for j in kernel.along(4):
-                    watch_gradient_4.contribute(t213[p, j], p, j)
+                    watch_gradient_4.contribute(t206[p, j], p, j)
             with kernel.wanted("watch:gradient.5"):
                 for j in kernel.along(4):
-                    watch_gradient_5.contribute(t217[p, j], p, j)
+                    watch_gradient_5.contribute(t210[p, j], p, j)
             with kernel.wanted("watch:gradient.6"):
                 for j in kernel.along(4):
-                    watch_gradient_6.contribute(t222[p, j], p, j)
+                    watch_gradient_6.contribute(t215[p, j], p, j)
             with kernel.wanted("watch:gradient.7"):
                 for j in kernel.along(4):
-                    watch_gradient_7.contribute(t227[p, j], p, j)
+                    watch_gradient_7.contribute(t220[p, j], p, j)
             with kernel.wanted("watch:gradient.8"):
                 for j in kernel.along(4):
-                    watch_gradient_8.contribute(t232[p, j], p, j)
+                    watch_gradient_8.contribute(t225[p, j], p, j)
             with kernel.wanted("watch:gradient.9"):
                 for j in kernel.along(4):
-                    watch_gradient_9.contribute(t237[p, j], p, j)
+                    watch_gradient_9.contribute(t230[p, j], p, j)
             with kernel.wanted("watch:gradient.10"):
                 for j in kernel.along(4):
-                    watch_gradient_10.contribute(t241[p, j], p, j)
+                    watch_gradient_10.contribute(t234[p, j], p, j)
             with kernel.wanted("watch:gradient.11"):
                 for j in kernel.along(4):
-                    watch_gradient_11.contribute(t217[p, j], p, j)
+                    watch_gradient_11.contribute(t210[p, j], p, j)
             with kernel.wanted("watch:gradient.12"):
                 for j in kernel.along(4):
-                    watch_gradient_12.contribute(t245[p, j], p, j)
+                    watch_gradient_12.contribute(t238[p, j], p, j)
             with kernel.wanted("watch:gradient.13"):
                 for j in kernel.along(4):
-                    watch_gradient_13.contribute(t249[p, j], p, j)
+                    watch_gradient_13.contribute(t242[p, j], p, j)
 
     p = kernel.call
-    t261_so_far = kernel.running(p, "sum")
+    t254_so_far = kernel.running(p, "sum")
     for i in kernel.around(2, 2):
         for j in kernel.along(2):
-            t260 = rounded(-(frame_init[p, i, j] * t255[p]))
-            t261_so_far.add(
-                where((d_frame_init_sum[p, i, j] == 0.0) | (t260 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t260), i, j
-            )
-    t261 = t261_so_far.value
+            t253 = rounded(-(frame_init[p, i, j] * t248[p]))
+            t254_so_far.add(where((d_frame_init_sum[p, i, j] == 0.0) | (t253 == 0.0), 0.0, d_frame_init_sum[p, i, j] * t253), i, j)
+    t254 = t254_so_far.value
     for i in kernel.around(2, 2):
-        t263_so_far = kernel.running(p, "sum")
+        t256_so_far = kernel.running(p, "sum")
         for j in kernel.each(2):
-            t262 = where(
-                (d_frame_init_sum[p, j, i] == 0.0) | (t256[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t255[p]
-            )
-            t263_so_far.add(where(real(j) == real(i), t262, 0.0), j)
-        t263[p, i] = t263_so_far.value
-    t264 = rounded(-(t253[p] * t253[p]))
-    t265 = where((t263[p, 1] == 0.0) | (t264 == 0.0), 0.0, t263[p, 1] * t264)
-    t266[p, 0] = where((t265 == 0.0) | (t257[p] == 0.0), 0.0, t265 * t257[p])
-    t266[p, 1] = 0.0
+            t255 = where((d_frame_init_sum[p, j, i] == 0.0) | (t249[p] != 0.0), 0.0, d_frame_init_sum[p, j, i] * t248[p])
+            t256_so_far.add(where(real(j) == real(i), t255, 0.0), j)
+        t256[p, i] = t256_so_far.value
+    t257 = rounded(-(t246[p] * t246[p]))
+    t258 = where((t256[p, 1] == 0.0) | (t257 == 0.0), 0.0, t256[p, 1] * t257)
+    t259[p, 0] = where((t258 == 0.0) | (t250[p] == 0.0), 0.0, t258 * t250[p])
+    t259[p, 1] = 0.0
     loss_2[p] = loss_sum[p]
-    t267 = t167[p] + t168[p] + t169[p] + t170[p] + t261 + t172[p] + t173[p]
-    t268 = (t175[p] + t177[p] + t178[p]) * 0.5 * -(t251[p] * t251[p])
-    grad_radius[p] = t267 + t268 * (2.0 * radius[p])
+    grad_radius[p] = t167[p] + t254 + t170[p] * 0.5 * -(t244[p] * t244[p]) * (2.0 * radius[p])
     check_path0[p] = t7[p]
     check_path1[p] = t87[p]
     check_path2[p] = t88[p]
     check_path3[p] = t92[p]
     check_loss[p] = t89[p]
     for j in kernel.along(2):
-        grad_start[p, j] = t188[p, j] + t266[p, j]
+        grad_start[p, j] = t181[p, j] + t259[p, j]
 
 
 def per_example_lanes(kernel):
@@ -1606,12 +1593,15 @@ def per_example_lanes(kernel):
                 t11.add(t10[p], p)
             for step in block.each_step():
                 for p in step.points():
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
+                        for i in kernel.around(2, 2):
+                            for j in kernel.along(2):
+                                frame_was[p, i, j] = frame[p, i, j]
                     for i in kernel.around(2, 2):
                         t12_so_far = kernel.running(p, "sum")
                         t13_so_far = kernel.running(p, "sum")
                         t14_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
-                            frame_was[p, i, j] = frame[p, i, j]
                             t12_so_far.add(frame[p, i, j] * table_1[p, j], j)
                             t13_so_far.add(frame[p, i, j] * table_0[p, j], j)
                             t14_so_far.add(frame[p, i, j] * t9[p, j], j)
@@ -1763,16 +1753,7 @@ def per_example_lanes(kernel):
                     t90_so_far.add(final_frame_2_, i, j)
             t90 = t90_so_far.value
             t91.add(where(isnan(t90 - t90), 1.0, real(0.0)), p)
-            with kernel.wanted(
-                "grad:radius",
-                "grad:start",
-                "grad:x",
-                "grad:frame",
-                "watch:per_example.0",
-                "watch:per_example.1",
-                "watch:per_example.2",
-                "watch:per_example.3",
-            ):
+            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                 t92[p, 0] = -t80
                 t92[p, 1] = 0.0
             with kernel.wanted("final:x"):
@@ -1782,16 +1763,7 @@ def per_example_lanes(kernel):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         final_frame[p, i, j] = final_frame_2[p, i, j]
-            with kernel.wanted(
-                "grad:radius",
-                "grad:start",
-                "grad:x",
-                "grad:frame",
-                "watch:per_example.0",
-                "watch:per_example.1",
-                "watch:per_example.2",
-                "watch:per_example.3",
-            ):
+            with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         d_frame_next[p, i, j] = 0.0
@@ -1801,16 +1773,7 @@ def per_example_lanes(kernel):
         def backward_sweep(block):
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted(
-                        "grad:radius",
-                        "grad:start",
-                        "grad:x",
-                        "grad:frame",
-                        "watch:per_example.0",
-                        "watch:per_example.1",
-                        "watch:per_example.2",
-                        "watch:per_example.3",
-                    ):
+                    with kernel.wanted("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"):
                         for i in kernel.around(2, 2):
                             for j in kernel.along(2):
                                 t93[p, i, j] = -(d_frame_next[p, i, j] * t67[p])
@@ -1981,14 +1944,7 @@ def per_example_lanes(kernel):
                 t183[p] = t174[p]
                 t184[p] = t175[p]
                 t185[p] = t176[p]
-            with kernel.wanted(
-                "grad:radius",
-                "grad:start",
-                "grad:frame",
-                "watch:per_example.0",
-                "watch:per_example.1",
-                "watch:per_example.3",
-            ):
+            with kernel.wanted("grad:radius", "grad:start", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.3"):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         final_d_frame_next[p, i, j] = d_frame_next[p, i, j]
@@ -1997,11 +1953,7 @@ def per_example_lanes(kernel):
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
                         d_frame_init = where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])
-                        t187_so_far.add(
-                            where((d_frame_init == 0.0) | (t186[p, i, j] == 0.0), 0.0, d_frame_init * t186[p, i, j]),
-                            i,
-                            j,
-                        )
+                        t187_so_far.add(where((d_frame_init == 0.0) | (t186[p, i, j] == 0.0), 0.0, d_frame_init * t186[p, i, j]), i, j)
                 t187[p] = t187_so_far.value
                 t188 = t177[p] + t178[p] + t179[p] + t180[p] + t187[p] + t181[p]
                 d_radius[p] = t188 + t182[p] + (t183[p] + t184[p] + t185[p]) * 0.5 * t189[p] * t190[p]
@@ -2553,11 +2505,7 @@ def tangent_lanes(kernel):
                     t123 = rounded(by_radius_x[p, 0] * t32)
                     t124 = (t78[p, 0] * t22 + t123 * t75[p, 0]) * radius[p] + t92
                     t125 = rounded(-(by_radius_x[p, 0] * t22))
-                    t126[p, 0] = t126_ = (
-                        (t124 * 2.0 * radius[p] + t94) * t22
-                        + t123 * t95
-                        + ((t78[p, 0] * t32 + t125 * t75[p, 0]) * t21 + t31 * t96)
-                    )
+                    t126[p, 0] = t126_ = (t124 * 2.0 * radius[p] + t94) * t22 + t123 * t95 + ((t78[p, 0] * t32 + t125 * t75[p, 0]) * t21 + t31 * t96)
                     t126[p, 1] = 0.0
                     t127 = rounded(t30 * 2.0)
                     t128 = rounded(-(t38 * t66))
@@ -2565,11 +2513,7 @@ def tangent_lanes(kernel):
                     t130 = rounded(t33[p, 0] * 0.5)
                     t131 = t126_ * 0.5 * t25 + t41 * t100 + (t129 * t42 + t130 * t99)
                     t132 = (t79[p, 0] * t22 + t123 * t76[p, 0]) * radius[p] + t103
-                    t133[p, 0] = t133_ = (
-                        (t132 * 2.0 * radius[p] + t105) * t22
-                        + t123 * t106
-                        + ((t79[p, 0] * t32 + t125 * t76[p, 0]) * t21 + t31 * t107)
-                    )
+                    t133[p, 0] = t133_ = (t132 * 2.0 * radius[p] + t105) * t22 + t123 * t106 + ((t79[p, 0] * t32 + t125 * t76[p, 0]) * t21 + t31 * t107)
                     t133[p, 1] = 0.0
                     t134 = (t132 * t20 + t127 * t104) * t40 + t128 * t109
                     t135 = t133_ * 0.5 * t25 + t41 * t111 + (t134 * t42 + t130 * t110)
@@ -2580,22 +2524,14 @@ def tangent_lanes(kernel):
                     t138 = rounded((t81[p, 0] * t22 + t137 * t75[p, 0]) * radius[p])
                     t139 = rounded(-(by_start_0_x[p, 0] * t22))
                     t140 = rounded(t48 * radius[p])
-                    t141[p, 0] = t141_ = (
-                        t138 * 2.0 * radius[p] * t22
-                        + t137 * t95
-                        + ((t81[p, 0] * t32 + t139 * t75[p, 0]) * t21 + t140 * t96)
-                    )
+                    t141[p, 0] = t141_ = t138 * 2.0 * radius[p] * t22 + t137 * t95 + ((t81[p, 0] * t32 + t139 * t75[p, 0]) * t21 + t140 * t96)
                     t141[p, 1] = 0.0
                     t142 = rounded(-(t51 * t66))
                     t143 = (t138 * t20 + t48 * t93) * t40 + t142 * t98
                     t144 = rounded(t49[p, 0] * 0.5)
                     t145 = t141_ * 0.5 * t25 + t52 * t100 + (t143 * t42 + t144 * t99)
                     t146 = rounded((t82[p, 0] * t22 + t137 * t76[p, 0]) * radius[p])
-                    t147[p, 0] = t147_ = (
-                        t146 * 2.0 * radius[p] * t22
-                        + t137 * t106
-                        + ((t82[p, 0] * t32 + t139 * t76[p, 0]) * t21 + t140 * t107)
-                    )
+                    t147[p, 0] = t147_ = t146 * 2.0 * radius[p] * t22 + t137 * t106 + ((t82[p, 0] * t32 + t139 * t76[p, 0]) * t21 + t140 * t107)
                     t147[p, 1] = 0.0
                     t148 = (t146 * t20 + t48 * t104) * t40 + t142 * t109
                     t149 = t147_ * 0.5 * t25 + t52 * t111 + (t148 * t42 + t144 * t110)
@@ -2606,22 +2542,14 @@ def tangent_lanes(kernel):
                     t152 = rounded((t84[p, 0] * t22 + t151 * t75[p, 0]) * radius[p])
                     t153 = rounded(-(by_start_1_x[p, 0] * t22))
                     t154 = rounded(t57 * radius[p])
-                    t155[p, 0] = t155_ = (
-                        t152 * 2.0 * radius[p] * t22
-                        + t151 * t95
-                        + ((t84[p, 0] * t32 + t153 * t75[p, 0]) * t21 + t154 * t96)
-                    )
+                    t155[p, 0] = t155_ = t152 * 2.0 * radius[p] * t22 + t151 * t95 + ((t84[p, 0] * t32 + t153 * t75[p, 0]) * t21 + t154 * t96)
                     t155[p, 1] = 0.0
                     t156 = rounded(-(t60 * t66))
                     t157 = (t152 * t20 + t57 * t93) * t40 + t156 * t98
                     t158 = rounded(t58[p, 0] * 0.5)
                     t159 = t155_ * 0.5 * t25 + t61 * t100 + (t157 * t42 + t158 * t99)
                     t160 = rounded((t85[p, 0] * t22 + t151 * t76[p, 0]) * radius[p])
-                    t161[p, 0] = t161_ = (
-                        t160 * 2.0 * radius[p] * t22
-                        + t151 * t106
-                        + ((t85[p, 0] * t32 + t153 * t76[p, 0]) * t21 + t154 * t107)
-                    )
+                    t161[p, 0] = t161_ = t160 * 2.0 * radius[p] * t22 + t151 * t106 + ((t85[p, 0] * t32 + t153 * t76[p, 0]) * t21 + t154 * t107)
                     t161[p, 1] = 0.0
                     t162 = (t160 * t20 + t57 * t104) * t40 + t156 * t109
                     t163 = t161_ * 0.5 * t25 + t61 * t111 + (t162 * t42 + t158 * t110)
@@ -2785,9 +2713,7 @@ def tangent_lanes(kernel):
                     t232[p, 0] = t135 * t76[p, 1] + t79[p, 1] * t112 + (t205[p, 1] * t88 + t43 * t201[p, 1])
                     t232[p, 1] = t231
                     t117 = rounded(-(t49[p, 0] * t35[p]))
-                    t69[p, 1] = (
-                        -(t141[p, 0] * t35[p]) * t75[p, 1] + t81[p, 1] * t214 + (t207[p, 1] * t87 + t117 * t199[p, 1])
-                    )
+                    t69[p, 1] = -(t141[p, 0] * t35[p]) * t75[p, 1] + t81[p, 1] * t214 + (t207[p, 1] * t87 + t117 * t199[p, 1])
                     t233 = t145 * t75[p, 0] + t81[p, 0] * t101 + (t207[p, 0] * t88 + t53 * t199[p, 0])
                     t234 = rounded(t49[p, 1] * 0.5)
                     t235 = t141[p, 1] * 0.5 * t25 + t52 * t220 + (t143 * t44 + t234 * t99)
@@ -2795,9 +2721,7 @@ def tangent_lanes(kernel):
                     t237 = t233 + t236
                     t238[p, 0] = t145 * t75[p, 1] + t81[p, 1] * t101 + (t207[p, 1] * t88 + t53 * t199[p, 1])
                     t238[p, 1] = t237
-                    t70[p, 1] = (
-                        -(t147[p, 0] * t35[p]) * t76[p, 1] + t82[p, 1] * t216 + (t209[p, 1] * t87 + t117 * t201[p, 1])
-                    )
+                    t70[p, 1] = -(t147[p, 0] * t35[p]) * t76[p, 1] + t82[p, 1] * t216 + (t209[p, 1] * t87 + t117 * t201[p, 1])
                     t239 = t149 * t76[p, 0] + t82[p, 0] * t112 + (t209[p, 0] * t88 + t53 * t201[p, 0])
                     t240 = t147[p, 1] * 0.5 * t25 + t52 * t228 + (t148 * t44 + t234 * t110)
                     t241 = t240 * t76[p, 1] + t82[p, 1] * t113 + (t209[p, 1] * t90 + t54 * t201[p, 1])
@@ -2805,9 +2729,7 @@ def tangent_lanes(kernel):
                     t243[p, 0] = t149 * t76[p, 1] + t82[p, 1] * t112 + (t209[p, 1] * t88 + t53 * t201[p, 1])
                     t243[p, 1] = t242
                     t120 = rounded(-(t58[p, 0] * t35[p]))
-                    t72[p, 1] = (
-                        -(t155[p, 0] * t35[p]) * t75[p, 1] + t84[p, 1] * t214 + (t211[p, 1] * t87 + t120 * t199[p, 1])
-                    )
+                    t72[p, 1] = -(t155[p, 0] * t35[p]) * t75[p, 1] + t84[p, 1] * t214 + (t211[p, 1] * t87 + t120 * t199[p, 1])
                     t244 = t159 * t75[p, 0] + t84[p, 0] * t101 + (t211[p, 0] * t88 + t62 * t199[p, 0])
                     t245 = rounded(t58[p, 1] * 0.5)
                     t246 = t155[p, 1] * 0.5 * t25 + t61 * t220 + (t157 * t44 + t245 * t99)
@@ -2815,9 +2737,7 @@ def tangent_lanes(kernel):
                     t248 = t244 + t247
                     t249[p, 0] = t159 * t75[p, 1] + t84[p, 1] * t101 + (t211[p, 1] * t88 + t62 * t199[p, 1])
                     t249[p, 1] = t248
-                    t73[p, 1] = (
-                        -(t161[p, 0] * t35[p]) * t76[p, 1] + t85[p, 1] * t216 + (t213[p, 1] * t87 + t120 * t201[p, 1])
-                    )
+                    t73[p, 1] = -(t161[p, 0] * t35[p]) * t76[p, 1] + t85[p, 1] * t216 + (t213[p, 1] * t87 + t120 * t201[p, 1])
                     t250 = t163 * t76[p, 0] + t85[p, 0] * t112 + (t213[p, 0] * t88 + t62 * t201[p, 0])
                     t251 = t161[p, 1] * 0.5 * t25 + t61 * t228 + (t162 * t44 + t245 * t110)
                     t252 = t251 * t76[p, 1] + t85[p, 1] * t113 + (t213[p, 1] * t90 + t63 * t201[p, 1])
@@ -2942,19 +2862,13 @@ def tangent_lanes(kernel):
                             frame_next_new = frame[p, i, j] + t263[p] * t292 - t179[p, i, j]
                             t293 = t268[p, i, j] + t269[p, i, j] + (t270[p, i, j] + t271[p, i, j])
                             t294 = t272[p, i, j] + t273[p, i, j] + (t274[p, i, j] + t275[p, i, j])
-                            by_radius_frame_next_new = (
-                                by_radius_frame[p, i, j] + (-t293 - t294) * t263[p] - (t192[p, i, j] + t193[p, i, j])
-                            )
+                            by_radius_frame_next_new = by_radius_frame[p, i, j] + (-t293 - t294) * t263[p] - (t192[p, i, j] + t193[p, i, j])
                             t295 = t276[p, i, j] + t277[p, i, j] + (t278[p, i, j] + t279[p, i, j])
                             t296 = t280[p, i, j] + t281[p, i, j] + (t282[p, i, j] + t283[p, i, j])
-                            by_start_0_frame_next_new = (
-                                by_start_0_frame[p, i, j] + (-t295 - t296) * t263[p] - (t194[p, i, j] + t195[p, i, j])
-                            )
+                            by_start_0_frame_next_new = by_start_0_frame[p, i, j] + (-t295 - t296) * t263[p] - (t194[p, i, j] + t195[p, i, j])
                             t297 = t284[p, i, j] + t285[p, i, j] + (t286[p, i, j] + t287[p, i, j])
                             t298 = t288[p, i, j] + t289[p, i, j] + (t290[p, i, j] + t291[p, i, j])
-                            by_start_1_frame_next_new = (
-                                by_start_1_frame[p, i, j] + (-t297 - t298) * t263[p] - (t196[p, i, j] + t197[p, i, j])
-                            )
+                            by_start_1_frame_next_new = by_start_1_frame[p, i, j] + (-t297 - t298) * t263[p] - (t196[p, i, j] + t197[p, i, j])
                             frame[p, i, j] = frame_next_new
                             by_radius_frame[p, i, j] = by_radius_frame_next_new
                             by_start_0_frame[p, i, j] = by_start_0_frame_next_new
@@ -2965,11 +2879,7 @@ def tangent_lanes(kernel):
                 t301.add(where(t300, 1.0, real(0.0)), p)
                 t302.add(where(~t300, 1.0, real(0.0)), p)
 
-        kernel.sweep(
-            group,
-            forward_sweep,
-            [x, by_radius_x, by_start_0_x, by_start_1_x, frame, by_radius_frame, by_start_0_frame, by_start_1_frame],
-        )
+        kernel.sweep(group, forward_sweep, [x, by_radius_x, by_start_0_x, by_start_1_x, frame, by_radius_frame, by_start_0_frame, by_start_1_frame])
         for p in group.points():
             t303_so_far = kernel.running(p, "sum")
             for j in kernel.along(2):
@@ -3130,17 +3040,17 @@ def sampled_hvp_lanes(kernel):
     carry_along_x = kernel.state(2)
     d_x_next = kernel.state(2)
     t153 = kernel.buffer(SHARED)
-    t948 = kernel.buffer(SHARED)
+    t930 = kernel.buffer(SHARED)
     t55 = kernel.buffer(SHARED)
-    t949 = kernel.buffer(SHARED)
-    t950 = kernel.buffer(SHARED)
-    t952 = kernel.buffer(SHARED)
-    t954 = kernel.buffer(SHARED)
-    t955 = kernel.buffer(SHARED)
+    t931 = kernel.buffer(SHARED)
+    t932 = kernel.buffer(SHARED)
+    t934 = kernel.buffer(SHARED)
+    t936 = kernel.buffer(SHARED)
+    t937 = kernel.buffer(SHARED)
     t78 = kernel.buffer(SHARED)
-    t951 = kernel.buffer(SHARED, 2, joined=True)
+    t933 = kernel.buffer(SHARED, 2, joined=True)
     t8 = kernel.buffer(SHARED)
-    t956 = kernel.buffer(SHARED, 2, joined=True)
+    t938 = kernel.buffer(SHARED, 2, joined=True)
     frame_init = kernel.buffer(SHARED, 2, 2)
     t1 = kernel.buffer(SHARED)
     t5 = kernel.buffer(SHARED)
@@ -3447,137 +3357,119 @@ def sampled_hvp_lanes(kernel):
     final_carry_along_frame = kernel.buffer(POINT, 2, 2)
     final_d_frame_next = kernel.buffer(POINT, 2, 2)
     final_d_x_next = kernel.buffer(POINT, 2)
-    t900 = kernel.buffer(POINT)
-    t924 = kernel.buffer(POINT)
-    t943 = kernel.buffer(POINT)
-    t834 = kernel.buffer(POINT, 4, joined=True)
-    t839 = kernel.buffer(POINT, 4, joined=True)
-    t844 = kernel.buffer(POINT, 4, joined=True)
-    t849 = kernel.buffer(POINT, 4, joined=True)
-    t854 = kernel.buffer(POINT, 4, joined=True)
-    t859 = kernel.buffer(POINT, 4, joined=True)
-    t864 = kernel.buffer(POINT, 4, joined=True)
-    t869 = kernel.buffer(POINT, 4, joined=True)
-    t874 = kernel.buffer(POINT, 4, joined=True)
-    t879 = kernel.buffer(POINT, 4, joined=True)
-    t884 = kernel.buffer(POINT, 4, joined=True)
-    t889 = kernel.buffer(POINT, 4, joined=True)
-    t894 = kernel.buffer(POINT, 4, joined=True)
-    t899 = kernel.buffer(POINT, 4, joined=True)
-    t903 = kernel.buffer(POINT, 4, joined=True)
-    t908 = kernel.buffer(POINT, 4, joined=True)
-    t913 = kernel.buffer(POINT, 4, joined=True)
-    t918 = kernel.buffer(POINT, 4, joined=True)
-    t923 = kernel.buffer(POINT, 4, joined=True)
-    t927 = kernel.buffer(POINT, 4, joined=True)
-    t932 = kernel.buffer(POINT, 4, joined=True)
-    t937 = kernel.buffer(POINT, 4, joined=True)
-    t942 = kernel.buffer(POINT, 4, joined=True)
-    t946 = kernel.buffer(POINT, 4, joined=True)
-    t960 = kernel.buffer(SHARED)
+    t882 = kernel.buffer(POINT)
+    t906 = kernel.buffer(POINT)
+    t925 = kernel.buffer(POINT)
+    t816 = kernel.buffer(POINT, 4, joined=True)
+    t821 = kernel.buffer(POINT, 4, joined=True)
+    t826 = kernel.buffer(POINT, 4, joined=True)
+    t831 = kernel.buffer(POINT, 4, joined=True)
+    t836 = kernel.buffer(POINT, 4, joined=True)
+    t841 = kernel.buffer(POINT, 4, joined=True)
+    t846 = kernel.buffer(POINT, 4, joined=True)
+    t851 = kernel.buffer(POINT, 4, joined=True)
+    t856 = kernel.buffer(POINT, 4, joined=True)
+    t861 = kernel.buffer(POINT, 4, joined=True)
+    t866 = kernel.buffer(POINT, 4, joined=True)
+    t871 = kernel.buffer(POINT, 4, joined=True)
+    t876 = kernel.buffer(POINT, 4, joined=True)
+    t881 = kernel.buffer(POINT, 4, joined=True)
+    t885 = kernel.buffer(POINT, 4, joined=True)
+    t890 = kernel.buffer(POINT, 4, joined=True)
+    t895 = kernel.buffer(POINT, 4, joined=True)
+    t900 = kernel.buffer(POINT, 4, joined=True)
+    t905 = kernel.buffer(POINT, 4, joined=True)
+    t909 = kernel.buffer(POINT, 4, joined=True)
+    t914 = kernel.buffer(POINT, 4, joined=True)
+    t919 = kernel.buffer(POINT, 4, joined=True)
+    t924 = kernel.buffer(POINT, 4, joined=True)
+    t928 = kernel.buffer(POINT, 4, joined=True)
+    t942 = kernel.buffer(SHARED)
     d_frame_init = kernel.buffer(SHARED, 2, 2)
-    t961 = kernel.buffer(SHARED)
-    t953 = kernel.buffer(SHARED)
-    t962 = kernel.buffer(SHARED)
-    t999 = kernel.buffer(SHARED, 2)
-    t963 = kernel.buffer(SHARED)
-    t1001 = kernel.buffer(SHARED, 2)
-    t1015 = kernel.buffer(SHARED, 2, joined=True)
+    t943 = kernel.buffer(SHARED)
+    t935 = kernel.buffer(SHARED)
+    t944 = kernel.buffer(SHARED)
+    t978 = kernel.buffer(SHARED, 2)
+    t945 = kernel.buffer(SHARED)
+    t980 = kernel.buffer(SHARED, 2)
+    t993 = kernel.buffer(SHARED, 2, joined=True)
     t13 = kernel.accumulator(ROW)
     t171 = kernel.accumulator(ROW)
     t173 = kernel.accumulator(ROW)
     t174 = kernel.accumulator(ROW)
+    t788 = kernel.accumulator(ROW)
+    t789 = kernel.accumulator(ROW)
+    t790 = kernel.accumulator(ROW)
+    t791 = kernel.accumulator(ROW)
+    t792 = kernel.accumulator(ROW)
+    t793 = kernel.accumulator(ROW)
+    t794 = kernel.accumulator(ROW)
+    t795 = kernel.accumulator(ROW)
+    t796 = kernel.accumulator(ROW)
+    t797 = kernel.accumulator(ROW)
+    t798 = kernel.accumulator(ROW)
+    t799 = kernel.accumulator(ROW)
+    t800 = kernel.accumulator(ROW)
+    t801 = kernel.accumulator(ROW)
+    t802 = kernel.accumulator(ROW)
+    t803 = kernel.accumulator(ROW)
+    t804 = kernel.accumulator(ROW)
+    t805 = kernel.accumulator(ROW)
     t806 = kernel.accumulator(ROW)
     t807 = kernel.accumulator(ROW)
     t808 = kernel.accumulator(ROW)
-    t809 = kernel.accumulator(ROW)
-    t810 = kernel.accumulator(ROW)
-    t811 = kernel.accumulator(ROW)
-    t812 = kernel.accumulator(ROW)
-    t813 = kernel.accumulator(ROW)
-    t814 = kernel.accumulator(ROW)
-    t815 = kernel.accumulator(ROW)
-    t816 = kernel.accumulator(ROW)
-    t817 = kernel.accumulator(ROW)
-    t818 = kernel.accumulator(ROW)
-    t819 = kernel.accumulator(ROW)
-    t820 = kernel.accumulator(ROW)
-    t821 = kernel.accumulator(ROW)
-    t822 = kernel.accumulator(ROW)
-    t823 = kernel.accumulator(ROW)
-    t824 = kernel.accumulator(ROW)
-    t825 = kernel.accumulator(ROW)
-    t826 = kernel.accumulator(ROW)
-    t827 = kernel.accumulator(SHARED, 2, 2)
-    t828 = kernel.accumulator(SHARED, 2, 2)
-    t783 = kernel.accumulator(SHARED)
-    t786 = kernel.accumulator(SHARED)
-    t789 = kernel.accumulator(SHARED)
+    t809 = kernel.accumulator(SHARED, 2, 2)
+    t810 = kernel.accumulator(SHARED, 2, 2)
+    t774 = kernel.accumulator(SHARED)
     t760 = kernel.accumulator(SHARED)
-    t762 = kernel.accumulator(SHARED)
-    t765 = kernel.accumulator(SHARED)
-    t767 = kernel.accumulator(SHARED)
-    t769 = kernel.accumulator(SHARED)
-    t771 = kernel.accumulator(SHARED)
-    t773 = kernel.accumulator(SHARED)
-    t775 = kernel.accumulator(SHARED)
-    t777 = kernel.accumulator(SHARED)
-    t780 = kernel.accumulator(SHARED)
-    t795 = kernel.accumulator(SHARED)
-    t797 = kernel.accumulator(SHARED)
-    t799 = kernel.accumulator(SHARED)
-    t801 = kernel.accumulator(SHARED)
-    t803 = kernel.accumulator(SHARED)
-    t805 = kernel.accumulator(SHARED)
-    t791 = kernel.accumulator(SHARED)
-    t793 = kernel.accumulator(SHARED)
+    t782 = kernel.accumulator(SHARED)
     t7 = kernel.accumulator(SHARED)
     t185 = kernel.accumulator(SHARED)
     t186 = kernel.accumulator(SHARED)
     t198 = kernel.accumulator(SHARED)
     t190 = kernel.accumulator(SHARED)
-    t829 = kernel.accumulator(SHARED, 2)
+    t811 = kernel.accumulator(SHARED, 2)
     p = kernel.allocate()
     t153[p] = t153_ = rounded(0.5 * step_dt[p])
     t214[p] = where(t153_ == 0.0, 1.0, real(0.0))
-    t947 = rounded(radius[p] * radius[p])
-    t948[p] = t948_ = 1.0 / t947
-    t55[p] = t55_ = rounded(0.5 * t948_)
+    t929 = rounded(radius[p] * radius[p])
+    t930[p] = t930_ = 1.0 / t929
+    t55[p] = t55_ = rounded(0.5 * t930_)
     t297[p] = where(t55_ == 0.0, 1.0, real(0.0))
     t313[p] = where(radius[p] == 0.0, 1.0, real(0.0))
     t8[p] = where(given_frame[p] != 0.0, 1.0, real(0.0))
     t366[p] = where(direction_radius[p] == 0.0, 1.0, real(0.0))
-    t949[p] = t949_ = sin(start[p, 0])
-    t950[p] = t950_ = 1.0 / t949_
-    t951[p, 0] = 1.0
-    t951[p, 1] = t950_
-    t952[p] = t952_ = 1.0 / radius[p]
-    t953[p] = where(-(t952_ * t952_) == 0.0, 1.0, real(0.0))
-    t954[p] = t954_ = cos(start[p, 0])
-    t955[p] = t955_ = rounded(direction_start[p, 0] * where(absolute(t949_) == np.inf, 0.0, t954_))
-    t956[p, 0] = 0.0
-    t957 = rounded(-(t950_ * t950_))
-    t956[p, 1] = t955_ * t957
-    t958 = rounded(t948_ * t948_)
-    t959 = rounded(-t958)
-    t78[p] = t78_ = rounded(direction_radius[p] * (2.0 * radius[p]) * t959 * 0.5)
+    t931[p] = t931_ = sin(start[p, 0])
+    t932[p] = t932_ = 1.0 / t931_
+    t933[p, 0] = 1.0
+    t933[p, 1] = t932_
+    t934[p] = t934_ = 1.0 / radius[p]
+    t935[p] = where(-(t934_ * t934_) == 0.0, 1.0, real(0.0))
+    t936[p] = t936_ = cos(start[p, 0])
+    t937[p] = t937_ = rounded(direction_start[p, 0] * where(absolute(t931_) == np.inf, 0.0, t936_))
+    t938[p, 0] = 0.0
+    t939 = rounded(-(t932_ * t932_))
+    t938[p, 1] = t937_ * t939
+    t940 = rounded(t930_ * t930_)
+    t941 = rounded(-t940)
+    t78[p] = t78_ = rounded(direction_radius[p] * (2.0 * radius[p]) * t941 * 0.5)
     t346[p] = where(t78_ == 0.0, 1.0, real(0.0))
-    t960[p] = where(t952_ == 0.0, 1.0, real(0.0))
+    t942[p] = where(t934_ == 0.0, 1.0, real(0.0))
     sqrt_step_dt[p] = sqrt(step_dt[p])
-    t961[p] = where(t959 == 0.0, 1.0, real(0.0))
-    t962[p] = -2.0 * (t958 * t948_)
+    t943[p] = where(t941 == 0.0, 1.0, real(0.0))
+    t944[p] = -2.0 * (t940 * t930_)
     t1[p] = where(given_x[p] != 0.0, 1.0, real(0.0))
-    t963[p] = where(t957 == 0.0, 1.0, real(0.0))
-    t964 = where(~(t947 > 0.0), 1.0, real(0.0))
-    t965 = t964 != 0.0
-    t5[p] = where(t965 | isnan(t947 - t947), 1.0, real(0.0))
-    t12[p] = where(t965, 1.0, real(0.0))
+    t945[p] = where(t939 == 0.0, 1.0, real(0.0))
+    t946 = where(~(t929 > 0.0), 1.0, real(0.0))
+    t947 = t946 != 0.0
+    t5[p] = where(t947 | isnan(t929 - t929), 1.0, real(0.0))
+    t12[p] = where(t947, 1.0, real(0.0))
     for i in kernel.around(2, 2):
         for j in kernel.along(2):
-            t966 = real(i) == real(j)
-            frame_init[p, i, j] = frame_init_ = where(t966, t951[p, j], 0.0) / radius[p]
-            t967 = where(t966, t956[p, j], 0.0) * t952[p] + direction_radius[p] * -(frame_init_ * t952[p])
-            t9[p, i, j] = where(t8[p] != 0.0, 0.0, t967)
+            t948 = real(i) == real(j)
+            frame_init[p, i, j] = frame_init_ = where(t948, t933[p, j], 0.0) / radius[p]
+            t949 = where(t948, t938[p, j], 0.0) * t934[p] + direction_radius[p] * -(frame_init_ * t934[p])
+            t9[p, i, j] = where(t8[p] != 0.0, 0.0, t949)
     for j in kernel.along(2):
         t10[p, j] = where(t1[p] != 0.0, 0.0, direction_start[p, j])
 
@@ -3960,15 +3852,11 @@ def sampled_hvp_lanes(kernel):
                         t223_so_far = kernel.running(p, "sum")
                         for j in kernel.along(2):
                             t215 = t214[p] != 0.0
-                            t216 = where(
-                                (carry_along_frame[p, i, j] == 0.0) | t215, 0.0, carry_along_frame[p, i, j] * t153[p]
-                            )
+                            t216 = where((carry_along_frame[p, i, j] == 0.0) | t215, 0.0, carry_along_frame[p, i, j] * t153[p])
                             t217[p, i, j] = t217_ = -t216
                             t218 = where((d_frame_next[p, i, j] == 0.0) | t215, 0.0, d_frame_next[p, i, j] * t153[p])
                             t219[p, i, j] = t219_ = -t218
-                            negative_carry_along_frame[p, i, j] = negative_carry_along_frame_ = -carry_along_frame[
-                                p, i, j
-                            ]
+                            negative_carry_along_frame[p, i, j] = negative_carry_along_frame_ = -carry_along_frame[p, i, j]
                             t220_so_far.add(absolute(t217_), j)
                             negative_d_frame_next[p, i, j] = negative_d_frame_next_ = -d_frame_next[p, i, j]
                             t221_so_far.add(absolute(t219_), j)
@@ -4084,9 +3972,7 @@ def sampled_hvp_lanes(kernel):
                     t287 = t14[p, 0] == 0.0
                     t288 = t274[p, 1, 0] == 0.0
                     t289 = t14[p, 1] == 0.0
-                    t290 = where(t286 | t287, 0.0, t274[p, 1, 1] * t14[p, 0]) + where(
-                        t288 | t289, 0.0, t274[p, 1, 0] * t14[p, 1]
-                    )
+                    t290 = where(t286 | t287, 0.0, t274[p, 1, 1] * t14[p, 0]) + where(t288 | t289, 0.0, t274[p, 1, 0] * t14[p, 1])
                     t291 = t274[p, 0, 1] == 0.0
                     t292[p] = t292_ = -where(t291 | t289, 0.0, t274[p, 0, 1] * t14[p, 1])
                     t293 = where(t286 | t289, 0.0, t274[p, 1, 1] * t14[p, 1])
@@ -4094,9 +3980,7 @@ def sampled_hvp_lanes(kernel):
                     t295 = t23[p] == 0.0
                     t296 = t292_ == 0.0
                     t298 = t297[p] != 0.0
-                    t299[p, 0] = t299_ = where(t294 | t295, 0.0, t290 * t23[p]) * 0.5 + where(
-                        t296 | t298, 0.0, t292_ * t55[p]
-                    )
+                    t299[p, 0] = t299_ = where(t294 | t295, 0.0, t290 * t23[p]) * 0.5 + where(t296 | t298, 0.0, t292_ * t55[p])
                     t300 = t293 == 0.0
                     t299[p, 1] = where(t300 | t295, 0.0, t293 * t23[p]) * 0.5
                     t301 = t299_ == 0.0
@@ -4116,21 +4000,15 @@ def sampled_hvp_lanes(kernel):
                     t30 = rounded(2.0 * (radius[p] * t20[p]))
                     t312 = t303_ == 0.0
                     t314 = t313[p] != 0.0
-                    t315[p] = t315_ = (
-                        where(t310 | t311, 0.0, t309 * t30) + where(t312 | t314, 0.0, t303_ * radius[p]) * 2.0
-                    )
+                    t315[p] = t315_ = where(t310 | t311, 0.0, t309 * t30) + where(t312 | t314, 0.0, t303_ * radius[p]) * 2.0
                     t316 = t16[p, 0] == 0.0
                     t317 = t16[p, 1] == 0.0
-                    t318 = where(t286 | t316, 0.0, t274[p, 1, 1] * t16[p, 0]) + where(
-                        t288 | t317, 0.0, t274[p, 1, 0] * t16[p, 1]
-                    )
+                    t318 = where(t286 | t316, 0.0, t274[p, 1, 1] * t16[p, 0]) + where(t288 | t317, 0.0, t274[p, 1, 0] * t16[p, 1])
                     t319[p] = t319_ = -where(t291 | t317, 0.0, t274[p, 0, 1] * t16[p, 1])
                     t320 = where(t286 | t317, 0.0, t274[p, 1, 1] * t16[p, 1])
                     t321 = t318 == 0.0
                     t322 = t319_ == 0.0
-                    t323[p, 0] = t323_ = where(t321 | t295, 0.0, t318 * t23[p]) * 0.5 + where(
-                        t322 | t298, 0.0, t319_ * t55[p]
-                    )
+                    t323[p, 0] = t323_ = where(t321 | t295, 0.0, t318 * t23[p]) * 0.5 + where(t322 | t298, 0.0, t319_ * t55[p])
                     t324 = t320 == 0.0
                     t323[p, 1] = where(t324 | t295, 0.0, t320 * t23[p]) * 0.5
                     t325 = t323_ == 0.0
@@ -4140,14 +4018,10 @@ def sampled_hvp_lanes(kernel):
                     t329 = where(t328 | t308, 0.0, t327 * t40)
                     t330 = t329 == 0.0
                     t331 = t326_ == 0.0
-                    t332[p] = t332_ = (
-                        where(t330 | t311, 0.0, t329 * t30) + where(t331 | t314, 0.0, t326_ * radius[p]) * 2.0
-                    )
+                    t332[p] = t332_ = where(t330 | t311, 0.0, t329 * t30) + where(t331 | t314, 0.0, t326_ * radius[p]) * 2.0
                     t333 = t15[p, 0] == 0.0
                     t334 = t15[p, 1] == 0.0
-                    t335 = where(t286 | t333, 0.0, t274[p, 1, 1] * t15[p, 0]) + where(
-                        t288 | t334, 0.0, t274[p, 1, 0] * t15[p, 1]
-                    )
+                    t335 = where(t286 | t333, 0.0, t274[p, 1, 1] * t15[p, 0]) + where(t288 | t334, 0.0, t274[p, 1, 0] * t15[p, 1])
                     t336 = t275[p, 1, 1] + t276[p, 1, 1]
                     t337 = t336 == 0.0
                     t338 = t275[p, 1, 0] + t276[p, 1, 0]
@@ -4155,22 +4029,14 @@ def sampled_hvp_lanes(kernel):
                     t340 = t335 + where(t337 | t287, 0.0, t336 * t14[p, 0]) + where(t339 | t289, 0.0, t338 * t14[p, 1])
                     t341 = t275[p, 0, 1] + t276[p, 0, 1]
                     t342 = t341 == 0.0
-                    t343 = where(t291 | t334, 0.0, t274[p, 0, 1] * t15[p, 1]) + where(
-                        t342 | t289, 0.0, t341 * t14[p, 1]
-                    )
+                    t343 = where(t291 | t334, 0.0, t274[p, 0, 1] * t15[p, 1]) + where(t342 | t289, 0.0, t341 * t14[p, 1])
                     t344[p] = t344_ = -t343
-                    t345 = where(t286 | t334, 0.0, t274[p, 1, 1] * t15[p, 1]) + where(
-                        t337 | t289, 0.0, t336 * t14[p, 1]
-                    )
+                    t345 = where(t286 | t334, 0.0, t274[p, 1, 1] * t15[p, 1]) + where(t337 | t289, 0.0, t336 * t14[p, 1])
                     t347 = t346[p] != 0.0
                     t348 = t41[p] == 0.0
                     t349 = t340 == 0.0
                     t350 = where(t294 | t348, 0.0, t290 * t41[p]) + where(t349 | t295, 0.0, t340 * t23[p])
-                    t351_ = (
-                        where(t296 | t347, 0.0, t292_ * t78[p])
-                        + t350 * 0.5
-                        + where((t344_ == 0.0) | t298, 0.0, t344_ * t55[p])
-                    )
+                    t351_ = where(t296 | t347, 0.0, t292_ * t78[p]) + t350 * 0.5 + where((t344_ == 0.0) | t298, 0.0, t344_ * t55[p])
                     t352 = t201[p] != 0.0
                     t25 = -t20[p]
                     t353 = rounded(along_x_was[p, 0] * t25)
@@ -4191,30 +4057,18 @@ def sampled_hvp_lanes(kernel):
                     t364 = t362 == 0.0
                     t365 = where(t310 | t363, 0.0, t309 * t45) + where(t364 | t311, 0.0, t362 * t30)
                     t367 = t366[p] != 0.0
-                    t368 = where(t312 | t367, 0.0, t303_ * direction_radius[p]) + where(
-                        (t355_ == 0.0) | t314, 0.0, t355_ * radius[p]
-                    )
+                    t368 = where(t312 | t367, 0.0, t303_ * direction_radius[p]) + where((t355_ == 0.0) | t314, 0.0, t355_ * radius[p])
                     t369[p] = t369_ = t365 + t368 * 2.0
                     t370 = t17[p, 0] == 0.0
                     t371 = t17[p, 1] == 0.0
-                    t372 = where(t286 | t370, 0.0, t274[p, 1, 1] * t17[p, 0]) + where(
-                        t288 | t371, 0.0, t274[p, 1, 0] * t17[p, 1]
-                    )
+                    t372 = where(t286 | t370, 0.0, t274[p, 1, 1] * t17[p, 0]) + where(t288 | t371, 0.0, t274[p, 1, 0] * t17[p, 1])
                     t373 = t372 + where(t337 | t316, 0.0, t336 * t16[p, 0]) + where(t339 | t317, 0.0, t338 * t16[p, 1])
-                    t374 = where(t291 | t371, 0.0, t274[p, 0, 1] * t17[p, 1]) + where(
-                        t342 | t317, 0.0, t341 * t16[p, 1]
-                    )
+                    t374 = where(t291 | t371, 0.0, t274[p, 0, 1] * t17[p, 1]) + where(t342 | t317, 0.0, t341 * t16[p, 1])
                     t375[p] = t375_ = -t374
-                    t376 = where(t286 | t371, 0.0, t274[p, 1, 1] * t17[p, 1]) + where(
-                        t337 | t317, 0.0, t336 * t16[p, 1]
-                    )
+                    t376 = where(t286 | t371, 0.0, t274[p, 1, 1] * t17[p, 1]) + where(t337 | t317, 0.0, t336 * t16[p, 1])
                     t377 = t373 == 0.0
                     t378 = where(t321 | t348, 0.0, t318 * t41[p]) + where(t377 | t295, 0.0, t373 * t23[p])
-                    t379[p, 0] = t379_ = (
-                        where(t322 | t347, 0.0, t319_ * t78[p])
-                        + t378 * 0.5
-                        + where((t375_ == 0.0) | t298, 0.0, t375_ * t55[p])
-                    )
+                    t379[p, 0] = t379_ = where(t322 | t347, 0.0, t319_ * t78[p]) + t378 * 0.5 + where((t375_ == 0.0) | t298, 0.0, t375_ * t55[p])
                     t380 = t376 == 0.0
                     t381 = where(t324 | t348, 0.0, t320 * t41[p]) + where(t380 | t295, 0.0, t376 * t23[p])
                     t379[p, 1] = t381 * 0.5
@@ -4225,17 +4079,13 @@ def sampled_hvp_lanes(kernel):
                     t386 = where(t328 | t361, 0.0, t327 * t74) + where((t385 == 0.0) | t308, 0.0, t385 * t40)
                     t387 = t386 == 0.0
                     t388 = where(t330 | t363, 0.0, t329 * t45) + where(t387 | t311, 0.0, t386 * t30)
-                    t389 = where(t331 | t367, 0.0, t326_ * direction_radius[p]) + where(
-                        (t383_ == 0.0) | t314, 0.0, t383_ * radius[p]
-                    )
+                    t389 = where(t331 | t367, 0.0, t326_ * direction_radius[p]) + where((t383_ == 0.0) | t314, 0.0, t383_ * radius[p])
                     t390[p] = t390_ = t388 + t389 * 2.0
                     t391 = t277[p, 1, 1] == 0.0
                     t392 = t18[p, 0] == 0.0
                     t393 = t277[p, 1, 0] == 0.0
                     t394 = t18[p, 1] == 0.0
-                    t395 = where(t391 | t392, 0.0, t277[p, 1, 1] * t18[p, 0]) + where(
-                        t393 | t394, 0.0, t277[p, 1, 0] * t18[p, 1]
-                    )
+                    t395 = where(t391 | t392, 0.0, t277[p, 1, 1] * t18[p, 0]) + where(t393 | t394, 0.0, t277[p, 1, 0] * t18[p, 1])
                     t396 = t130[p, 0] == 0.0
                     t397 = t395 + where(t286 | t396, 0.0, t274[p, 1, 1] * t130[p, 0])
                     t398 = where(t288 | (t130[p, 1] == 0.0), 0.0, t274[p, 1, 0] * t130[p, 1])
@@ -4250,9 +4100,7 @@ def sampled_hvp_lanes(kernel):
                     t405 = t207[p] != 0.0
                     t56 = rounded(-(t55[p] * t32[p, 0]))
                     t402[p, 1] = t404 + where(t291 | t405, 0.0, t274[p, 0, 1] * t56)
-                    t406 = where(t307 | (t50[p] == 0.0), 0.0, t306 * t50[p]) + where(
-                        t328 | (t52[p] == 0.0), 0.0, t327 * t52[p]
-                    )
+                    t406 = where(t307 | (t50[p] == 0.0), 0.0, t306 * t50[p]) + where(t328 | (t52[p] == 0.0), 0.0, t327 * t52[p])
                     t407 = -t406
                     t97 = rounded(t66[p, 1] * 0.5)
                     t408 = t97 == 0.0
@@ -4264,9 +4112,7 @@ def sampled_hvp_lanes(kernel):
                     t100 = rounded(t69[p, 0] * 0.5)
                     t412 = t100 == 0.0
                     t413 = t410 + where(t324 | t411, 0.0, t320 * t102) + where(t321 | t412, 0.0, t318 * t100)
-                    t414 = where(t301 | (t71[p] == 0.0), 0.0, t299_ * t71[p]) + where(
-                        t325 | (t72[p] == 0.0), 0.0, t323_ * t72[p]
-                    )
+                    t414 = where(t301 | (t71[p] == 0.0), 0.0, t299_ * t71[p]) + where(t325 | (t72[p] == 0.0), 0.0, t323_ * t72[p])
                     t415 = where(t354 | (t203[p] != 0.0), 0.0, t351_ * (t14[p, 0] * t25))
                     t416 = where(t382 | (t204[p] != 0.0), 0.0, t379_ * (t16[p, 0] * t25))
                     t417 = t414 + t415 + t416
@@ -4288,24 +4134,18 @@ def sampled_hvp_lanes(kernel):
                     t433 = t432 + where(t337 | t396, 0.0, t336 * t130[p, 0])
                     t434 = t84[p] == 0.0
                     t435 = t82[p] == 0.0
-                    t436 = where(t286 | t434, 0.0, t274[p, 1, 1] * t84[p]) + where(
-                        t288 | t435, 0.0, t274[p, 1, 0] * t82[p]
-                    )
+                    t436 = where(t286 | t434, 0.0, t274[p, 1, 1] * t84[p]) + where(t288 | t435, 0.0, t274[p, 1, 0] * t82[p])
                     t437 = t79[p] == 0.0
                     t438 = t436 + where(t291 | t437, 0.0, t274[p, 0, 1] * t79[p]) + where(t337 | t403, 0.0, t336 * t61)
                     t439[p, 0] = where(t286 | t435, 0.0, t274[p, 1, 1] * t82[p]) + where(t337 | t401, 0.0, t336 * t58)
                     t439[p, 1] = t438 + where(t339 | t401, 0.0, t338 * t58) + where(t342 | t405, 0.0, t341 * t56)
                     t440 = t277[p, 0, 1] == 0.0
-                    t441 = where(t440 | t419, 0.0, t277[p, 0, 1] * t19[p, 1]) + where(
-                        t291 | t422, 0.0, t274[p, 0, 1] * t135[p, 1]
-                    )
+                    t441 = where(t440 | t419, 0.0, t277[p, 0, 1] * t19[p, 1]) + where(t291 | t422, 0.0, t274[p, 0, 1] * t135[p, 1])
                     t442 = t441 + where(t291 | t426, 0.0, t274[p, 0, 1] * t138[p, 1])
                     t443 = t280[p, 0, 1] + t281[p, 0, 1]
                     t444 = t443 == 0.0
                     t445 = t442 + where(t444 | t394, 0.0, t443 * t18[p, 1])
-                    t446 = where(t391 | t419, 0.0, t277[p, 1, 1] * t19[p, 1]) + where(
-                        t286 | t422, 0.0, t274[p, 1, 1] * t135[p, 1]
-                    )
+                    t446 = where(t391 | t419, 0.0, t277[p, 1, 1] * t19[p, 1]) + where(t286 | t422, 0.0, t274[p, 1, 1] * t135[p, 1])
                     t447 = t446 + where(t286 | t426, 0.0, t274[p, 1, 1] * t138[p, 1])
                     t448 = t447 + where(t429 | t394, 0.0, t428 * t18[p, 1])
                     t449 = where((t407 == 0.0) | (t38[p] == 0.0), 0.0, t407 * t38[p])
@@ -4315,16 +4155,10 @@ def sampled_hvp_lanes(kernel):
                     t453 = where(t300 | (t451 == 0.0), 0.0, t293 * t451) + where(t294 | (t452 == 0.0), 0.0, t290 * t452)
                     t454 = rounded(t91[p, 1] * 0.5)
                     t455 = rounded(t91[p, 0] * 0.5)
-                    t456 = (
-                        t453
-                        + where(t324 | (t454 == 0.0), 0.0, t320 * t454)
-                        + where(t321 | (t455 == 0.0), 0.0, t318 * t455)
-                    )
+                    t456 = t453 + where(t324 | (t454 == 0.0), 0.0, t320 * t454) + where(t321 | (t455 == 0.0), 0.0, t318 * t455)
                     t457 = t456 + where(t359 | t408, 0.0, t345 * t97) + where(t349 | t409, 0.0, t340 * t95)
                     t458 = t457 + where(t380 | t411, 0.0, t376 * t102) + where(t377 | t412, 0.0, t373 * t100)
-                    t459 = where(t310 | (t29[p] == 0.0), 0.0, t309 * t29[p]) + where(
-                        t330 | (t35[p] == 0.0), 0.0, t329 * t35[p]
-                    )
+                    t459 = where(t310 | (t29[p] == 0.0), 0.0, t309 * t29[p]) + where(t330 | (t35[p] == 0.0), 0.0, t329 * t35[p])
                     t460 = where(t364 | (t208[p] != 0.0), 0.0, t362 * (t14[p, 0] * t24[p] * radius[p]))
                     t461 = where(t387 | (t209[p] != 0.0), 0.0, t386 * (t16[p, 0] * t24[p] * radius[p]))
                     t462 = t459 + t460 + t461
@@ -4338,45 +4172,29 @@ def sampled_hvp_lanes(kernel):
                     t469 = where(t325 | t465, 0.0, t323_ * t31[p])
                     t470 = t332_ == 0.0
                     t471 = where(t470 | t314, 0.0, t332_ * radius[p])
-                    t472 = where(t391 | t434, 0.0, t277[p, 1, 1] * t84[p]) + where(
-                        t393 | t435, 0.0, t277[p, 1, 0] * t82[p]
-                    )
+                    t472 = where(t391 | t434, 0.0, t277[p, 1, 1] * t84[p]) + where(t393 | t435, 0.0, t277[p, 1, 0] * t82[p])
                     t473 = t472 + where(t440 | t437, 0.0, t277[p, 0, 1] * t79[p]) + where(t429 | t403, 0.0, t428 * t61)
                     t474[p, 0] = where(t391 | t435, 0.0, t277[p, 1, 1] * t82[p]) + where(t429 | t401, 0.0, t428 * t58)
                     t474[p, 1] = t473 + where(t431 | t401, 0.0, t430 * t58) + where(t444 | t405, 0.0, t443 * t56)
                     t475 = t110[p] == 0.0
                     t476 = t213[p] != 0.0
                     t477 = rounded(-(along_x_was[p, 0] * t24[p]))
-                    t478 = where(t286 | t475, 0.0, t274[p, 1, 1] * t110[p]) + where(
-                        (t466 == 0.0) | t476, 0.0, t466 * t477
-                    )
+                    t478 = where(t286 | t475, 0.0, t274[p, 1, 1] * t110[p]) + where((t466 == 0.0) | t476, 0.0, t466 * t477)
                     t479 = t468 == 0.0
-                    t480 = (
-                        t478 + where(t479 | t352, 0.0, t468 * t353) + where(t337 | (t96[p] == 0.0), 0.0, t336 * t96[p])
-                    )
+                    t480 = t478 + where(t479 | t352, 0.0, t468 * t353) + where(t337 | (t96[p] == 0.0), 0.0, t336 * t96[p])
                     t481 = t46[p] == 0.0
                     t482 = where(t301 | t481, 0.0, t299_ * t46[p]) + where(t354 | t465, 0.0, t351_ * t31[p])
-                    t483 = where(t467 | t367, 0.0, t315_ * direction_radius[p]) + where(
-                        (t369_ == 0.0) | t314, 0.0, t369_ * radius[p]
-                    )
+                    t483 = where(t467 | t367, 0.0, t315_ * direction_radius[p]) + where((t369_ == 0.0) | t314, 0.0, t369_ * radius[p])
                     t484 = where(t286 | (t111[p] == 0.0), 0.0, t274[p, 1, 1] * t111[p])
                     t485 = where(t291 | (t108[p] == 0.0), 0.0, t274[p, 0, 1] * t108[p])
                     t486 = t484 + where(t288 | t475, 0.0, t274[p, 1, 0] * t110[p]) + t485
                     t487 = t486 + where(t337 | (t98[p] == 0.0), 0.0, t336 * t98[p])
                     t488 = t106[p] == 0.0
-                    t489 = where(t286 | t488, 0.0, t274[p, 1, 1] * t106[p]) + where(
-                        (t469 == 0.0) | t476, 0.0, t469 * t477
-                    )
+                    t489 = where(t286 | t488, 0.0, t274[p, 1, 1] * t106[p]) + where((t469 == 0.0) | t476, 0.0, t469 * t477)
                     t490 = t471 == 0.0
-                    t491 = (
-                        t489
-                        + where(t490 | t352, 0.0, t471 * t353)
-                        + where(t337 | (t101[p] == 0.0), 0.0, t336 * t101[p])
-                    )
+                    t491 = t489 + where(t490 | t352, 0.0, t471 * t353) + where(t337 | (t101[p] == 0.0), 0.0, t336 * t101[p])
                     t492 = where(t325 | t481, 0.0, t323_ * t46[p]) + where(t382 | t465, 0.0, t379_ * t31[p])
-                    t493 = where(t470 | t367, 0.0, t332_ * direction_radius[p]) + where(
-                        (t390_ == 0.0) | t314, 0.0, t390_ * radius[p]
-                    )
+                    t493 = where(t470 | t367, 0.0, t332_ * direction_radius[p]) + where((t390_ == 0.0) | t314, 0.0, t390_ * radius[p])
                     t494 = where(t286 | (t107[p] == 0.0), 0.0, t274[p, 1, 1] * t107[p])
                     t495 = where(t291 | (t104[p] == 0.0), 0.0, t274[p, 0, 1] * t104[p])
                     t496 = t494 + where(t288 | t488, 0.0, t274[p, 1, 0] * t106[p]) + t495
@@ -4385,12 +4203,8 @@ def sampled_hvp_lanes(kernel):
                     t498 = t64 == 0.0
                     t499 = where(t301 | t498, 0.0, t299_ * t64) + where(t479 | t287, 0.0, t468 * t14[p, 0])
                     t67 = rounded(t49[p] * radius[p])
-                    t500 = (
-                        t499 + where(t325 | (t67 == 0.0), 0.0, t323_ * t67) + where(t490 | t316, 0.0, t471 * t16[p, 0])
-                    )
-                    t501 = where(t301 | (t88[p] == 0.0), 0.0, t299_ * t88[p]) + where(
-                        t479 | t333, 0.0, t468 * t15[p, 0]
-                    )
+                    t500 = t499 + where(t325 | (t67 == 0.0), 0.0, t323_ * t67) + where(t490 | t316, 0.0, t471 * t16[p, 0])
+                    t501 = where(t301 | (t88[p] == 0.0), 0.0, t299_ * t88[p]) + where(t479 | t333, 0.0, t468 * t15[p, 0])
                     t502 = t501 + where(t325 | (t90[p] == 0.0), 0.0, t323_ * t90[p])
                     t503 = t502 + where(t490 | t370, 0.0, t471 * t17[p, 0]) + where(t354 | t498, 0.0, t351_ * t64)
                     for i in kernel.around(2, 4):
@@ -4584,9 +4398,7 @@ def sampled_hvp_lanes(kernel):
                     t295 = t23[p] == 0.0
                     t601 = t591_ == 0.0
                     t298 = t297[p] != 0.0
-                    t602_ = (t599 + where(t600 | t295, 0.0, t581 * t23[p])) * 0.5 + where(
-                        t601 | t298, 0.0, t591_ * t55[p]
-                    )
+                    t602_ = (t599 + where(t600 | t295, 0.0, t581 * t23[p])) * 0.5 + where(t601 | t298, 0.0, t591_ * t55[p])
                     t25 = -t20[p]
                     t603 = where((t299[p, 0] == 0.0) | (t203[p] != 0.0), 0.0, t299[p, 0] * (t14[p, 0] * t25))
                     t604 = where((t323[p, 0] == 0.0) | (t204[p] != 0.0), 0.0, t323[p, 0] * (t16[p, 0] * t25))
@@ -4616,11 +4428,7 @@ def sampled_hvp_lanes(kernel):
                     t618 = t75[p] == 0.0
                     t619 = t77[p] == 0.0
                     t620 = where(t294 | t618, 0.0, t290 * t75[p]) + where(t321 | t619, 0.0, t318 * t77[p])
-                    t621 = (
-                        t620
-                        + where((t340 == 0.0) | t597, 0.0, t340 * t51[p])
-                        + where((t373 == 0.0) | t598, 0.0, t373 * t53[p])
-                    )
+                    t621 = t620 + where((t340 == 0.0) | t597, 0.0, t340 * t51[p]) + where((t373 == 0.0) | t598, 0.0, t373 * t53[p])
                     t348 = t41[p] == 0.0
                     t622 = t621 + where(t600 | t348, 0.0, t581 * t41[p])
                     t338 = t275[p, 1, 0] + t276[p, 1, 0]
@@ -4628,12 +4436,7 @@ def sampled_hvp_lanes(kernel):
                     t336 = t275[p, 1, 1] + t276[p, 1, 1]
                     t337 = t336 == 0.0
                     t623 = where(t337 | (t132[p, 0] == 0.0), 0.0, t336 * t132[p, 0])
-                    t624 = (
-                        t433
-                        + where(t339 | t583, 0.0, t338 * t130[p, 1])
-                        + t623
-                        + where(t339 | t569, 0.0, t338 * t132[p, 1])
-                    )
+                    t624 = t433 + where(t339 | t583, 0.0, t338 * t130[p, 1]) + t623 + where(t339 | t569, 0.0, t338 * t132[p, 1])
                     t333 = t15[p, 0] == 0.0
                     t625 = t624 + where(t572 | t333, 0.0, t571 * t15[p, 0])
                     t626 = t282[p, 1, 1] + t283[p, 1, 1] + t565[p, 1, 1] + t566[p, 1, 1]
@@ -4657,9 +4460,7 @@ def sampled_hvp_lanes(kernel):
                     t641 = t639 + where(t640 | t317, 0.0, t635 * t16[p, 1])
                     t341 = t275[p, 0, 1] + t276[p, 0, 1]
                     t342 = t341 == 0.0
-                    t642 = (
-                        t445 + where(t342 | t583, 0.0, t341 * t130[p, 1]) + where(t342 | t569, 0.0, t341 * t132[p, 1])
-                    )
+                    t642 = t445 + where(t342 | t583, 0.0, t341 * t130[p, 1]) + where(t342 | t569, 0.0, t341 * t132[p, 1])
                     t643 = t642 + where(t587 | t334, 0.0, t586 * t15[p, 1]) + where(t590 | t371, 0.0, t589 * t17[p, 1])
                     t644 = t282[p, 0, 1] + t283[p, 0, 1] + t565[p, 0, 1] + t566[p, 0, 1]
                     t645 = where(t644 == 0.0, 1.0, real(0.0))
@@ -4669,25 +4470,14 @@ def sampled_hvp_lanes(kernel):
                     t649 = t647 != 0.0
                     t650 = t643 + where(t648 | t289, 0.0, t644 * t14[p, 1]) + where(t649 | t317, 0.0, t646 * t16[p, 1])
                     t651[p] = t651_ = -t650
-                    t652 = where((t293 == 0.0) | t618, 0.0, t293 * t75[p]) + where(
-                        (t320 == 0.0) | t619, 0.0, t320 * t77[p]
-                    )
-                    t653 = (
-                        t652
-                        + where((t345 == 0.0) | t597, 0.0, t345 * t51[p])
-                        + where((t376 == 0.0) | t598, 0.0, t376 * t53[p])
-                    )
+                    t652 = where((t293 == 0.0) | t618, 0.0, t293 * t75[p]) + where((t320 == 0.0) | t619, 0.0, t320 * t77[p])
+                    t653 = t652 + where((t345 == 0.0) | t597, 0.0, t345 * t51[p]) + where((t376 == 0.0) | t598, 0.0, t376 * t53[p])
                     t654 = t653 + where(t607 | t348, 0.0, t596 * t41[p])
-                    t655 = (
-                        t448 + where(t337 | t583, 0.0, t336 * t130[p, 1]) + where(t337 | t569, 0.0, t336 * t132[p, 1])
-                    )
+                    t655 = t448 + where(t337 | t583, 0.0, t336 * t130[p, 1]) + where(t337 | t569, 0.0, t336 * t132[p, 1])
                     t656 = t655 + where(t572 | t334, 0.0, t571 * t15[p, 1]) + where(t577 | t371, 0.0, t576 * t17[p, 1])
                     t657 = t656 + where(t629 | t289, 0.0, t626 * t14[p, 1]) + where(t638 | t317, 0.0, t633 * t16[p, 1])
                     t658 = t641 == 0.0
-                    t659 = (
-                        where(t601 | (t346[p] != 0.0), 0.0, t591_ * t78[p])
-                        + (t622 + where(t658 | t295, 0.0, t641 * t23[p])) * 0.5
-                    )
+                    t659 = where(t601 | (t346[p] != 0.0), 0.0, t591_ * t78[p]) + (t622 + where(t658 | t295, 0.0, t641 * t23[p])) * 0.5
                     t660_ = t659 + where((t651_ == 0.0) | t298, 0.0, t651_ * t55[p])
                     t661 = where(t605 | (t201[p] != 0.0), 0.0, t602_ * (along_x_was[p, 0] * t25))
                     t662 = t660_ == 0.0
@@ -4699,22 +4489,14 @@ def sampled_hvp_lanes(kernel):
                     t668 = t664 + t665 + t666 + t667 + where(t610 | (t38[p] == 0.0), 0.0, t608 * t38[p])
                     t83 = rounded(t47[p, 1] * 0.5)
                     t81 = rounded(t47[p, 0] * 0.5)
-                    t669 = (
-                        t458 + where(t607 | (t83 == 0.0), 0.0, t596 * t83) + where(t600 | (t81 == 0.0), 0.0, t581 * t81)
-                    )
+                    t669 = t458 + where(t607 | (t83 == 0.0), 0.0, t596 * t83) + where(t600 | (t81 == 0.0), 0.0, t581 * t81)
                     t670 = t669 + where((t657 == 0.0) | t304, 0.0, t657 * t60) + where(t658 | t305, 0.0, t641 * t57)
                     t671 = rounded(-3.0 * t210[p])
                     t672 = -t668
-                    t673 = where((t450 == 0.0) | (t671 == 0.0), 0.0, t450 * t671) + where(
-                        (t672 == 0.0) | t609, 0.0, t672 * t44[p]
-                    )
+                    t673 = where((t450 == 0.0) | (t671 == 0.0), 0.0, t450 * t671) + where((t672 == 0.0) | t609, 0.0, t672 * t44[p])
                     t674 = t673 + where((t670 == 0.0) | t308, 0.0, t670 * t40)
                     t367 = t366[p] != 0.0
-                    t675 = (
-                        t462
-                        + where(t612 | (t37[p] == 0.0), 0.0, t611 * t37[p])
-                        + where(t615 | t367, 0.0, t606_ * direction_radius[p])
-                    )
+                    t675 = t462 + where(t612 | (t37[p] == 0.0), 0.0, t611 * t37[p]) + where(t615 | t367, 0.0, t606_ * direction_radius[p])
                     t676 = t675 + where((t663_ == 0.0) | t314, 0.0, t663_ * radius[p])
                     t677[p] = t677_ = where((t674 == 0.0) | t311, 0.0, t674 * t30) + t676 * 2.0
                     t678 = where(t524 == 0.0, 1.0, real(0.0))
@@ -4728,11 +4510,7 @@ def sampled_hvp_lanes(kernel):
                     t684 = where(t286 | (t98[p] == 0.0), 0.0, t274[p, 1, 1] * t98[p])
                     t685 = t211[p] != 0.0
                     t139 = rounded(-(t66[p, 0] * t55[p]))
-                    t686 = (
-                        t684
-                        + where(t288 | t679, 0.0, t274[p, 1, 0] * t96[p])
-                        + where(t291 | t685, 0.0, t274[p, 0, 1] * t139)
-                    )
+                    t686 = t684 + where(t288 | t679, 0.0, t274[p, 1, 0] * t96[p]) + where(t291 | t685, 0.0, t274[p, 0, 1] * t139)
                     t403 = t206[p] != 0.0
                     t61 = rounded(t60 * t23[p])
                     t687 = t686 + where(t572 | t403, 0.0, t571 * t61)
@@ -4747,11 +4525,7 @@ def sampled_hvp_lanes(kernel):
                     t693 = where(t286 | (t103[p] == 0.0), 0.0, t274[p, 1, 1] * t103[p])
                     t694 = t212[p] != 0.0
                     t141 = rounded(-(t69[p, 0] * t55[p]))
-                    t695 = (
-                        t693
-                        + where(t288 | t689, 0.0, t274[p, 1, 0] * t101[p])
-                        + where(t291 | t694, 0.0, t274[p, 0, 1] * t141)
-                    )
+                    t695 = t693 + where(t288 | t689, 0.0, t274[p, 1, 0] * t101[p]) + where(t291 | t694, 0.0, t274[p, 0, 1] * t141)
                     t696 = t695 + where(t577 | t403, 0.0, t576 * t61)
                     t697[p, 0] = t692
                     t697[p, 1] = t696 + where(t580 | t401, 0.0, t579 * t58) + where(t590 | t405, 0.0, t589 * t56)
@@ -4790,27 +4564,16 @@ def sampled_hvp_lanes(kernel):
                     t723[p, 1] = 0.0
                     t67 = rounded(t49[p] * radius[p])
                     t724 = where((t379[p, 0] == 0.0) | (t67 == 0.0), 0.0, t379[p, 0] * t67)
-                    t725 = (
-                        t503
-                        + where(t700 | t287, 0.0, t483 * t14[p, 0])
-                        + t724
-                        + where(t709 | t316, 0.0, t493 * t16[p, 0])
-                    )
+                    t725 = t503 + where(t700 | t287, 0.0, t483 * t14[p, 0]) + t724 + where(t709 | t316, 0.0, t493 * t16[p, 0])
                     t726 = t725 + where(t605 | (t46[p] == 0.0), 0.0, t602_ * t46[p])
                     t727 = along_x_was[p, 0] == 0.0
-                    t728 = (
-                        t726
-                        + where(t722 | t727, 0.0, t720 * along_x_was[p, 0])
-                        + where(t662 | t465, 0.0, t660_ * t31[p])
-                    )
+                    t728 = t726 + where(t722 | t727, 0.0, t720 * along_x_was[p, 0]) + where(t662 | t465, 0.0, t660_ * t31[p])
                     t729 = where(t680 | t333, 0.0, t466 * t15[p, 0]) + where(t690 | t370, 0.0, t469 * t17[p, 0])
                     t730 = t729 + where(t699 | t287, 0.0, t482 * t14[p, 0]) + where(t708 | t316, 0.0, t492 * t16[p, 0])
                     t731 = t730 + where(t721 | t727, 0.0, t717 * along_x_was[p, 0])
                     t732 = where(t718 | t367, 0.0, t617_ * direction_radius[p]) - t731
                     t733 = t732 + where((t677_ == 0.0) | t314, 0.0, t677_ * radius[p])
-                    t734[p, 0] = where((t728 == 0.0) | t681, 0.0, t728 * t25) + where(
-                        (t733 == 0.0) | t302, 0.0, t733 * t24[p]
-                    )
+                    t734[p, 0] = where((t728 == 0.0) | t681, 0.0, t728 * t25) + where((t733 == 0.0) | t302, 0.0, t733 * t24[p])
                     t734[p, 1] = 0.0
                     for j in kernel.along(2):
                         t735 = rounded(sqrt_step_dt[p] * dW_noise[p, j])
@@ -4866,494 +4629,484 @@ def sampled_hvp_lanes(kernel):
                 t759 = where((t303[p] == 0.0) | (t758 == 0.0), 0.0, t303[p] * t758)
                 t760.add(t759, p)
                 t761 = where((t315[p] == 0.0) | (t27[p] == 0.0), 0.0, t315[p] * t27[p])
-                t762.add(t761, p)
-                t763 = rounded(t35[p] * 2.0)
-                t764 = where((t326[p] == 0.0) | (t763 == 0.0), 0.0, t326[p] * t763)
-                t765.add(t764, p)
-                t766 = where((t332[p] == 0.0) | (t33[p] == 0.0), 0.0, t332[p] * t33[p])
-                t767.add(t766, p)
-                t768 = where((t355[p] == 0.0) | (t43[p] == 0.0), 0.0, t355[p] * t43[p])
-                t769.add(t768, p)
+                t760.add(t761, p)
+                t762 = rounded(t35[p] * 2.0)
+                t763 = where((t326[p] == 0.0) | (t762 == 0.0), 0.0, t326[p] * t762)
+                t760.add(t763, p)
+                t764 = where((t332[p] == 0.0) | (t33[p] == 0.0), 0.0, t332[p] * t33[p])
+                t760.add(t764, p)
+                t765 = where((t355[p] == 0.0) | (t43[p] == 0.0), 0.0, t355[p] * t43[p])
+                t760.add(t765, p)
                 t28 = rounded(t14[p, 0] * t24[p])
-                t770 = where((t369[p] == 0.0) | (t28 == 0.0), 0.0, t369[p] * t28)
-                t771.add(t770, p)
-                t772 = where((t383[p] == 0.0) | (t49[p] == 0.0), 0.0, t383[p] * t49[p])
-                t773.add(t772, p)
+                t766 = where((t369[p] == 0.0) | (t28 == 0.0), 0.0, t369[p] * t28)
+                t760.add(t766, p)
+                t767 = where((t383[p] == 0.0) | (t49[p] == 0.0), 0.0, t383[p] * t49[p])
+                t760.add(t767, p)
                 t34 = rounded(t16[p, 0] * t24[p])
-                t774 = where((t390[p] == 0.0) | (t34 == 0.0), 0.0, t390[p] * t34)
-                t775.add(t774, p)
+                t768 = where((t390[p] == 0.0) | (t34 == 0.0), 0.0, t390[p] * t34)
+                t760.add(t768, p)
                 t45 = rounded(t37[p] * 2.0)
-                t776 = where((t606[p] == 0.0) | (t45 == 0.0), 0.0, t606[p] * t45)
-                t777.add(t776, p)
-                t778 = rounded(along_x_was[p, 0] * t24[p])
-                t779 = where((t617[p] == 0.0) | (t778 == 0.0), 0.0, t617[p] * t778)
-                t780.add(t779, p)
+                t769 = where((t606[p] == 0.0) | (t45 == 0.0), 0.0, t606[p] * t45)
+                t760.add(t769, p)
+                t770 = rounded(along_x_was[p, 0] * t24[p])
+                t771 = where((t617[p] == 0.0) | (t770 == 0.0), 0.0, t617[p] * t770)
+                t760.add(t771, p)
                 t296 = t292[p] == 0.0
-                t781 = t66[p, 0] == 0.0
-                t782 = where(t296 | t781, 0.0, t292[p] * t66[p, 0])
-                t783.add(t782, p)
+                t772 = t66[p, 0] == 0.0
+                t773 = where(t296 | t772, 0.0, t292[p] * t66[p, 0])
+                t774.add(t773, p)
                 t322 = t319[p] == 0.0
-                t784 = t69[p, 0] == 0.0
-                t785 = where(t322 | t784, 0.0, t319[p] * t69[p, 0])
-                t786.add(t785, p)
+                t775 = t69[p, 0] == 0.0
+                t776 = where(t322 | t775, 0.0, t319[p] * t69[p, 0])
+                t774.add(t776, p)
                 t601 = t591[p] == 0.0
-                t787 = t32[p, 0] == 0.0
-                t788 = where(t601 | t787, 0.0, t591[p] * t32[p, 0])
-                t789.add(t788, p)
-                t790 = where((t663[p] == 0.0) | (t200[p] != 0.0), 0.0, t663[p] * (2.0 * (radius[p] * t20[p])))
-                t791.add(t790, p)
-                t792 = where((t677[p] == 0.0) | (t20[p] == 0.0), 0.0, t677[p] * t20[p])
-                t793.add(t792, p)
-                t794 = where(t296 | (t89[p, 0] == 0.0), 0.0, t292[p] * t89[p, 0])
-                t795.add(t794, p)
-                t796 = where(t322 | (t91[p, 0] == 0.0), 0.0, t319[p] * t91[p, 0])
-                t797.add(t796, p)
-                t798 = where((t344[p] == 0.0) | t781, 0.0, t344[p] * t66[p, 0])
-                t799.add(t798, p)
-                t800 = where((t375[p] == 0.0) | t784, 0.0, t375[p] * t69[p, 0])
-                t801.add(t800, p)
-                t802 = where(t601 | (t47[p, 0] == 0.0), 0.0, t591[p] * t47[p, 0])
-                t803.add(t802, p)
-                t804 = where((t651[p] == 0.0) | t787, 0.0, t651[p] * t32[p, 0])
-                t805.add(t804, p)
+                t777 = t32[p, 0] == 0.0
+                t778 = where(t601 | t777, 0.0, t591[p] * t32[p, 0])
+                t774.add(t778, p)
+                t779 = where((t663[p] == 0.0) | (t200[p] != 0.0), 0.0, t663[p] * (2.0 * (radius[p] * t20[p])))
+                t760.add(t779, p)
+                t780 = where((t677[p] == 0.0) | (t20[p] == 0.0), 0.0, t677[p] * t20[p])
+                t760.add(t780, p)
+                t781 = where(t296 | (t89[p, 0] == 0.0), 0.0, t292[p] * t89[p, 0])
+                t782.add(t781, p)
+                t783 = where(t322 | (t91[p, 0] == 0.0), 0.0, t319[p] * t91[p, 0])
+                t782.add(t783, p)
+                t784 = where((t344[p] == 0.0) | t772, 0.0, t344[p] * t66[p, 0])
+                t782.add(t784, p)
+                t785 = where((t375[p] == 0.0) | t775, 0.0, t375[p] * t69[p, 0])
+                t782.add(t785, p)
+                t786 = where(t601 | (t47[p, 0] == 0.0), 0.0, t591[p] * t47[p, 0])
+                t782.add(t786, p)
+                t787 = where((t651[p] == 0.0) | t777, 0.0, t651[p] * t32[p, 0])
+                t782.add(t787, p)
                 with kernel.wanted("watch:gradient.0_of_hvp"):
-                    t806.add(t792, p)
+                    t788.add(t780, p)
                 with kernel.wanted("watch:gradient.1_of_hvp"):
-                    t807.add(t790, p)
+                    t789.add(t779, p)
                 with kernel.wanted("watch:gradient.2_of_hvp"):
-                    t808.add(t779, p)
+                    t790.add(t771, p)
                 with kernel.wanted("watch:gradient.3_of_hvp"):
-                    t809.add(t776, p)
+                    t791.add(t769, p)
                 with kernel.wanted("watch:gradient.4_of_hvp"):
-                    t810.add(t804, p)
+                    t792.add(t787, p)
                 with kernel.wanted("watch:gradient.5_of_hvp"):
-                    t811.add(t802, p)
+                    t793.add(t786, p)
                 with kernel.wanted("watch:gradient.6_of_hvp"):
-                    t812.add(t774, p)
+                    t794.add(t768, p)
                 with kernel.wanted("watch:gradient.7_of_hvp"):
-                    t813.add(t788, p)
+                    t795.add(t778, p)
                 with kernel.wanted("watch:gradient.8_of_hvp"):
-                    t814.add(t800, p)
+                    t796.add(t785, p)
                 with kernel.wanted("watch:gradient.9_of_hvp"):
-                    t815.add(t772, p)
+                    t797.add(t767, p)
                 with kernel.wanted("watch:gradient.10_of_hvp"):
-                    t816.add(t782, p)
+                    t798.add(t773, p)
                 with kernel.wanted("watch:gradient.11_of_hvp"):
-                    t817.add(t785, p)
+                    t799.add(t776, p)
                 with kernel.wanted("watch:gradient.12_of_hvp"):
-                    t818.add(t798, p)
+                    t800.add(t784, p)
                 with kernel.wanted("watch:gradient.13_of_hvp"):
-                    t819.add(t770, p)
+                    t801.add(t766, p)
                 with kernel.wanted("watch:gradient.15_of_hvp"):
-                    t820.add(t794, p)
+                    t802.add(t781, p)
                 with kernel.wanted("watch:gradient.16_of_hvp"):
-                    t821.add(t796, p)
+                    t803.add(t783, p)
                 with kernel.wanted("watch:gradient.17_of_hvp"):
-                    t822.add(t768, p)
+                    t804.add(t765, p)
                 with kernel.wanted("watch:gradient.18_of_hvp"):
-                    t823.add(t766, p)
+                    t805.add(t764, p)
                 with kernel.wanted("watch:gradient.20_of_hvp"):
-                    t824.add(t764, p)
+                    t806.add(t763, p)
                 with kernel.wanted("watch:gradient.21_of_hvp"):
-                    t825.add(t759, p)
+                    t807.add(t759, p)
                 with kernel.wanted("watch:gradient.22_of_hvp"):
-                    t826.add(t761, p)
+                    t808.add(t761, p)
 
-        kernel.sweep(
-            group,
-            backward_sweep,
-            [carry_along_x, d_x_next, carry_along_frame, d_frame_next],
-            backward=True,
-            recalls=True,
-        )
+        kernel.sweep(group, backward_sweep, [carry_along_x, d_x_next, carry_along_frame, d_frame_next], backward=True, recalls=True)
         for p in group.points():
             for i in kernel.around(2, 2):
                 for j in kernel.along(2):
                     final_carry_along_frame[p, i, j] = final_carry_along_frame_ = carry_along_frame[p, i, j]
-                    t827.add(final_carry_along_frame_, p, i, j)
+                    t809.add(final_carry_along_frame_, p, i, j)
                     final_d_frame_next[p, i, j] = final_d_frame_next_ = d_frame_next[p, i, j]
-                    t828.add(where(t8[p] != 0.0, 0.0, final_d_frame_next_), p, i, j)
+                    t810.add(where(t8[p] != 0.0, 0.0, final_d_frame_next_), p, i, j)
             for j in kernel.along(2):
                 final_d_x_next[p, j] = final_d_x_next_ = d_x_next[p, j]
-                t829.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
+                t811.add(where(t1[p] != 0.0, 0.0, final_d_x_next_), p, j)
             with kernel.wanted("watch:gradient.0_of_hvp"):
-                t830 = t806[p]
-                t831 = absolute(t830)
-                t832 = sqrt(t831)
-                t833 = sqrt(t832)
-                t834[p, 0] = where(t831 != 0.0, 1.0, real(0.0))
-                t834[p, 1] = t833
-                t834[p, 2] = t832
-                t834[p, 3] = t831 * t831
+                t812 = t788[p]
+                t813 = absolute(t812)
+                t814 = sqrt(t813)
+                t815 = sqrt(t814)
+                t816[p, 0] = where(t813 != 0.0, 1.0, real(0.0))
+                t816[p, 1] = t815
+                t816[p, 2] = t814
+                t816[p, 3] = t813 * t813
             with kernel.wanted("watch:gradient.1_of_hvp"):
-                t835 = t807[p]
-                t836 = absolute(t835)
-                t837 = sqrt(t836)
-                t838 = sqrt(t837)
-                t839[p, 0] = where(t836 != 0.0, 1.0, real(0.0))
-                t839[p, 1] = t838
-                t839[p, 2] = t837
-                t839[p, 3] = t836 * t836
+                t817 = t789[p]
+                t818 = absolute(t817)
+                t819 = sqrt(t818)
+                t820 = sqrt(t819)
+                t821[p, 0] = where(t818 != 0.0, 1.0, real(0.0))
+                t821[p, 1] = t820
+                t821[p, 2] = t819
+                t821[p, 3] = t818 * t818
             with kernel.wanted("watch:gradient.2_of_hvp"):
-                t840 = t808[p]
-                t841 = absolute(t840)
-                t842 = sqrt(t841)
-                t843 = sqrt(t842)
-                t844[p, 0] = where(t841 != 0.0, 1.0, real(0.0))
-                t844[p, 1] = t843
-                t844[p, 2] = t842
-                t844[p, 3] = t841 * t841
+                t822 = t790[p]
+                t823 = absolute(t822)
+                t824 = sqrt(t823)
+                t825 = sqrt(t824)
+                t826[p, 0] = where(t823 != 0.0, 1.0, real(0.0))
+                t826[p, 1] = t825
+                t826[p, 2] = t824
+                t826[p, 3] = t823 * t823
             with kernel.wanted("watch:gradient.3_of_hvp"):
-                t845 = t809[p]
-                t846 = absolute(t845)
-                t847 = sqrt(t846)
-                t848 = sqrt(t847)
-                t849[p, 0] = where(t846 != 0.0, 1.0, real(0.0))
-                t849[p, 1] = t848
-                t849[p, 2] = t847
-                t849[p, 3] = t846 * t846
+                t827 = t791[p]
+                t828 = absolute(t827)
+                t829 = sqrt(t828)
+                t830 = sqrt(t829)
+                t831[p, 0] = where(t828 != 0.0, 1.0, real(0.0))
+                t831[p, 1] = t830
+                t831[p, 2] = t829
+                t831[p, 3] = t828 * t828
             with kernel.wanted("watch:gradient.4_of_hvp"):
-                t850 = t810[p]
-                t851 = absolute(t850)
-                t852 = sqrt(t851)
-                t853 = sqrt(t852)
-                t854[p, 0] = where(t851 != 0.0, 1.0, real(0.0))
-                t854[p, 1] = t853
-                t854[p, 2] = t852
-                t854[p, 3] = t851 * t851
+                t832 = t792[p]
+                t833 = absolute(t832)
+                t834 = sqrt(t833)
+                t835 = sqrt(t834)
+                t836[p, 0] = where(t833 != 0.0, 1.0, real(0.0))
+                t836[p, 1] = t835
+                t836[p, 2] = t834
+                t836[p, 3] = t833 * t833
             with kernel.wanted("watch:gradient.5_of_hvp"):
-                t855 = t811[p]
-                t856 = absolute(t855)
-                t857 = sqrt(t856)
-                t858 = sqrt(t857)
-                t859[p, 0] = where(t856 != 0.0, 1.0, real(0.0))
-                t859[p, 1] = t858
-                t859[p, 2] = t857
-                t859[p, 3] = t856 * t856
+                t837 = t793[p]
+                t838 = absolute(t837)
+                t839 = sqrt(t838)
+                t840 = sqrt(t839)
+                t841[p, 0] = where(t838 != 0.0, 1.0, real(0.0))
+                t841[p, 1] = t840
+                t841[p, 2] = t839
+                t841[p, 3] = t838 * t838
             with kernel.wanted("watch:gradient.6_of_hvp"):
-                t860 = t812[p]
-                t861 = absolute(t860)
-                t862 = sqrt(t861)
-                t863 = sqrt(t862)
-                t864[p, 0] = where(t861 != 0.0, 1.0, real(0.0))
-                t864[p, 1] = t863
-                t864[p, 2] = t862
-                t864[p, 3] = t861 * t861
+                t842 = t794[p]
+                t843 = absolute(t842)
+                t844 = sqrt(t843)
+                t845 = sqrt(t844)
+                t846[p, 0] = where(t843 != 0.0, 1.0, real(0.0))
+                t846[p, 1] = t845
+                t846[p, 2] = t844
+                t846[p, 3] = t843 * t843
             with kernel.wanted("watch:gradient.7_of_hvp"):
-                t865 = t813[p]
-                t866 = absolute(t865)
-                t867 = sqrt(t866)
-                t868 = sqrt(t867)
-                t869[p, 0] = where(t866 != 0.0, 1.0, real(0.0))
-                t869[p, 1] = t868
-                t869[p, 2] = t867
-                t869[p, 3] = t866 * t866
+                t847 = t795[p]
+                t848 = absolute(t847)
+                t849 = sqrt(t848)
+                t850 = sqrt(t849)
+                t851[p, 0] = where(t848 != 0.0, 1.0, real(0.0))
+                t851[p, 1] = t850
+                t851[p, 2] = t849
+                t851[p, 3] = t848 * t848
             with kernel.wanted("watch:gradient.8_of_hvp"):
-                t870 = t814[p]
-                t871 = absolute(t870)
-                t872 = sqrt(t871)
-                t873 = sqrt(t872)
-                t874[p, 0] = where(t871 != 0.0, 1.0, real(0.0))
-                t874[p, 1] = t873
-                t874[p, 2] = t872
-                t874[p, 3] = t871 * t871
+                t852 = t796[p]
+                t853 = absolute(t852)
+                t854 = sqrt(t853)
+                t855 = sqrt(t854)
+                t856[p, 0] = where(t853 != 0.0, 1.0, real(0.0))
+                t856[p, 1] = t855
+                t856[p, 2] = t854
+                t856[p, 3] = t853 * t853
             with kernel.wanted("watch:gradient.9_of_hvp"):
-                t875 = t815[p]
-                t876 = absolute(t875)
-                t877 = sqrt(t876)
-                t878 = sqrt(t877)
-                t879[p, 0] = where(t876 != 0.0, 1.0, real(0.0))
-                t879[p, 1] = t878
-                t879[p, 2] = t877
-                t879[p, 3] = t876 * t876
+                t857 = t797[p]
+                t858 = absolute(t857)
+                t859 = sqrt(t858)
+                t860 = sqrt(t859)
+                t861[p, 0] = where(t858 != 0.0, 1.0, real(0.0))
+                t861[p, 1] = t860
+                t861[p, 2] = t859
+                t861[p, 3] = t858 * t858
             with kernel.wanted("watch:gradient.10_of_hvp"):
-                t880 = t816[p]
-                t881 = absolute(t880)
-                t882 = sqrt(t881)
-                t883 = sqrt(t882)
-                t884[p, 0] = where(t881 != 0.0, 1.0, real(0.0))
-                t884[p, 1] = t883
-                t884[p, 2] = t882
-                t884[p, 3] = t881 * t881
+                t862 = t798[p]
+                t863 = absolute(t862)
+                t864 = sqrt(t863)
+                t865 = sqrt(t864)
+                t866[p, 0] = where(t863 != 0.0, 1.0, real(0.0))
+                t866[p, 1] = t865
+                t866[p, 2] = t864
+                t866[p, 3] = t863 * t863
             with kernel.wanted("watch:gradient.11_of_hvp"):
-                t885 = t817[p]
-                t886 = absolute(t885)
-                t887 = sqrt(t886)
-                t888 = sqrt(t887)
-                t889[p, 0] = where(t886 != 0.0, 1.0, real(0.0))
-                t889[p, 1] = t888
-                t889[p, 2] = t887
-                t889[p, 3] = t886 * t886
+                t867 = t799[p]
+                t868 = absolute(t867)
+                t869 = sqrt(t868)
+                t870 = sqrt(t869)
+                t871[p, 0] = where(t868 != 0.0, 1.0, real(0.0))
+                t871[p, 1] = t870
+                t871[p, 2] = t869
+                t871[p, 3] = t868 * t868
             with kernel.wanted("watch:gradient.12_of_hvp"):
-                t890 = t818[p]
-                t891 = absolute(t890)
-                t892 = sqrt(t891)
-                t893 = sqrt(t892)
-                t894[p, 0] = where(t891 != 0.0, 1.0, real(0.0))
-                t894[p, 1] = t893
-                t894[p, 2] = t892
-                t894[p, 3] = t891 * t891
+                t872 = t800[p]
+                t873 = absolute(t872)
+                t874 = sqrt(t873)
+                t875 = sqrt(t874)
+                t876[p, 0] = where(t873 != 0.0, 1.0, real(0.0))
+                t876[p, 1] = t875
+                t876[p, 2] = t874
+                t876[p, 3] = t873 * t873
             with kernel.wanted("watch:gradient.13_of_hvp"):
-                t895 = t819[p]
-                t896 = absolute(t895)
-                t897 = sqrt(t896)
-                t898 = sqrt(t897)
-                t899[p, 0] = where(t896 != 0.0, 1.0, real(0.0))
-                t899[p, 1] = t898
-                t899[p, 2] = t897
-                t899[p, 3] = t896 * t896
+                t877 = t801[p]
+                t878 = absolute(t877)
+                t879 = sqrt(t878)
+                t880 = sqrt(t879)
+                t881[p, 0] = where(t878 != 0.0, 1.0, real(0.0))
+                t881[p, 1] = t880
+                t881[p, 2] = t879
+                t881[p, 3] = t878 * t878
             with kernel.wanted("watch:gradient.14_of_hvp", "watch:gradient.24_of_hvp"):
-                t900_so_far = kernel.running(p, "sum")
+                t882_so_far = kernel.running(p, "sum")
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
-                        t900_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
-                t900[p] = t900_so_far.value
-                t901 = sqrt(t900[p])
-                t902 = sqrt(t901)
-                t903[p, 0] = where(t900[p] != 0.0, 1.0, real(0.0))
-                t903[p, 1] = t902
-                t903[p, 2] = t901
-                t903[p, 3] = t900[p] * t900[p]
+                        t882_so_far.add(absolute(where(t8[p] != 0.0, 0.0, final_d_frame_next[p, i, j])), i, j)
+                t882[p] = t882_so_far.value
+                t883 = sqrt(t882[p])
+                t884 = sqrt(t883)
+                t885[p, 0] = where(t882[p] != 0.0, 1.0, real(0.0))
+                t885[p, 1] = t884
+                t885[p, 2] = t883
+                t885[p, 3] = t882[p] * t882[p]
             with kernel.wanted("watch:gradient.15_of_hvp"):
-                t904 = t820[p]
-                t905 = absolute(t904)
-                t906 = sqrt(t905)
-                t907 = sqrt(t906)
-                t908[p, 0] = where(t905 != 0.0, 1.0, real(0.0))
-                t908[p, 1] = t907
-                t908[p, 2] = t906
-                t908[p, 3] = t905 * t905
+                t886 = t802[p]
+                t887 = absolute(t886)
+                t888 = sqrt(t887)
+                t889 = sqrt(t888)
+                t890[p, 0] = where(t887 != 0.0, 1.0, real(0.0))
+                t890[p, 1] = t889
+                t890[p, 2] = t888
+                t890[p, 3] = t887 * t887
             with kernel.wanted("watch:gradient.16_of_hvp"):
-                t909 = t821[p]
-                t910 = absolute(t909)
-                t911 = sqrt(t910)
-                t912 = sqrt(t911)
-                t913[p, 0] = where(t910 != 0.0, 1.0, real(0.0))
-                t913[p, 1] = t912
-                t913[p, 2] = t911
-                t913[p, 3] = t910 * t910
+                t891 = t803[p]
+                t892 = absolute(t891)
+                t893 = sqrt(t892)
+                t894 = sqrt(t893)
+                t895[p, 0] = where(t892 != 0.0, 1.0, real(0.0))
+                t895[p, 1] = t894
+                t895[p, 2] = t893
+                t895[p, 3] = t892 * t892
             with kernel.wanted("watch:gradient.17_of_hvp"):
-                t914 = t822[p]
-                t915 = absolute(t914)
-                t916 = sqrt(t915)
-                t917 = sqrt(t916)
-                t918[p, 0] = where(t915 != 0.0, 1.0, real(0.0))
-                t918[p, 1] = t917
-                t918[p, 2] = t916
-                t918[p, 3] = t915 * t915
+                t896 = t804[p]
+                t897 = absolute(t896)
+                t898 = sqrt(t897)
+                t899 = sqrt(t898)
+                t900[p, 0] = where(t897 != 0.0, 1.0, real(0.0))
+                t900[p, 1] = t899
+                t900[p, 2] = t898
+                t900[p, 3] = t897 * t897
             with kernel.wanted("watch:gradient.18_of_hvp"):
-                t919 = t823[p]
-                t920 = absolute(t919)
-                t921 = sqrt(t920)
-                t922 = sqrt(t921)
-                t923[p, 0] = where(t920 != 0.0, 1.0, real(0.0))
-                t923[p, 1] = t922
-                t923[p, 2] = t921
-                t923[p, 3] = t920 * t920
+                t901 = t805[p]
+                t902 = absolute(t901)
+                t903 = sqrt(t902)
+                t904 = sqrt(t903)
+                t905[p, 0] = where(t902 != 0.0, 1.0, real(0.0))
+                t905[p, 1] = t904
+                t905[p, 2] = t903
+                t905[p, 3] = t902 * t902
             with kernel.wanted("watch:gradient.19_of_hvp", "watch:gradient.25_of_hvp"):
-                t924_so_far = kernel.running(p, "sum")
+                t906_so_far = kernel.running(p, "sum")
                 for i in kernel.around(2, 2):
                     for j in kernel.along(2):
-                        t924_so_far.add(absolute(final_carry_along_frame[p, i, j]), i, j)
-                t924[p] = t924_so_far.value
-                t925 = sqrt(t924[p])
-                t926 = sqrt(t925)
-                t927[p, 0] = where(t924[p] != 0.0, 1.0, real(0.0))
-                t927[p, 1] = t926
-                t927[p, 2] = t925
-                t927[p, 3] = t924[p] * t924[p]
+                        t906_so_far.add(absolute(final_carry_along_frame[p, i, j]), i, j)
+                t906[p] = t906_so_far.value
+                t907 = sqrt(t906[p])
+                t908 = sqrt(t907)
+                t909[p, 0] = where(t906[p] != 0.0, 1.0, real(0.0))
+                t909[p, 1] = t908
+                t909[p, 2] = t907
+                t909[p, 3] = t906[p] * t906[p]
             with kernel.wanted("watch:gradient.20_of_hvp"):
-                t928 = t824[p]
-                t929 = absolute(t928)
-                t930 = sqrt(t929)
-                t931 = sqrt(t930)
-                t932[p, 0] = where(t929 != 0.0, 1.0, real(0.0))
-                t932[p, 1] = t931
-                t932[p, 2] = t930
-                t932[p, 3] = t929 * t929
+                t910 = t806[p]
+                t911 = absolute(t910)
+                t912 = sqrt(t911)
+                t913 = sqrt(t912)
+                t914[p, 0] = where(t911 != 0.0, 1.0, real(0.0))
+                t914[p, 1] = t913
+                t914[p, 2] = t912
+                t914[p, 3] = t911 * t911
             with kernel.wanted("watch:gradient.21_of_hvp"):
-                t933 = t825[p]
-                t934 = absolute(t933)
-                t935 = sqrt(t934)
-                t936 = sqrt(t935)
-                t937[p, 0] = where(t934 != 0.0, 1.0, real(0.0))
-                t937[p, 1] = t936
-                t937[p, 2] = t935
-                t937[p, 3] = t934 * t934
+                t915 = t807[p]
+                t916 = absolute(t915)
+                t917 = sqrt(t916)
+                t918 = sqrt(t917)
+                t919[p, 0] = where(t916 != 0.0, 1.0, real(0.0))
+                t919[p, 1] = t918
+                t919[p, 2] = t917
+                t919[p, 3] = t916 * t916
             with kernel.wanted("watch:gradient.22_of_hvp"):
-                t938 = t826[p]
-                t939 = absolute(t938)
-                t940 = sqrt(t939)
-                t941 = sqrt(t940)
-                t942[p, 0] = where(t939 != 0.0, 1.0, real(0.0))
-                t942[p, 1] = t941
-                t942[p, 2] = t940
-                t942[p, 3] = t939 * t939
+                t920 = t808[p]
+                t921 = absolute(t920)
+                t922 = sqrt(t921)
+                t923 = sqrt(t922)
+                t924[p, 0] = where(t921 != 0.0, 1.0, real(0.0))
+                t924[p, 1] = t923
+                t924[p, 2] = t922
+                t924[p, 3] = t921 * t921
             with kernel.wanted("watch:gradient.23_of_hvp"):
-                t943_so_far = kernel.running(p, "sum")
+                t925_so_far = kernel.running(p, "sum")
                 for j in kernel.along(2):
-                    t943_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
-                t943[p] = t943_so_far.value
-                t944 = sqrt(t943[p])
-                t945 = sqrt(t944)
-                t946[p, 0] = where(t943[p] != 0.0, 1.0, real(0.0))
-                t946[p, 1] = t945
-                t946[p, 2] = t944
-                t946[p, 3] = t943[p] * t943[p]
+                    t925_so_far.add(absolute(where(t1[p] != 0.0, 0.0, final_d_x_next[p, j])), j)
+                t925[p] = t925_so_far.value
+                t926 = sqrt(t925[p])
+                t927 = sqrt(t926)
+                t928[p, 0] = where(t925[p] != 0.0, 1.0, real(0.0))
+                t928[p, 1] = t927
+                t928[p, 2] = t926
+                t928[p, 3] = t925[p] * t925[p]
             with kernel.wanted("watch:gradient.0_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_0_of_hvp.contribute(t834[p, j], p, j)
+                    watch_gradient_0_of_hvp.contribute(t816[p, j], p, j)
             with kernel.wanted("watch:gradient.1_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_1_of_hvp.contribute(t839[p, j], p, j)
+                    watch_gradient_1_of_hvp.contribute(t821[p, j], p, j)
             with kernel.wanted("watch:gradient.2_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_2_of_hvp.contribute(t844[p, j], p, j)
+                    watch_gradient_2_of_hvp.contribute(t826[p, j], p, j)
             with kernel.wanted("watch:gradient.3_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_3_of_hvp.contribute(t849[p, j], p, j)
+                    watch_gradient_3_of_hvp.contribute(t831[p, j], p, j)
             with kernel.wanted("watch:gradient.4_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_4_of_hvp.contribute(t854[p, j], p, j)
+                    watch_gradient_4_of_hvp.contribute(t836[p, j], p, j)
             with kernel.wanted("watch:gradient.5_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_5_of_hvp.contribute(t859[p, j], p, j)
+                    watch_gradient_5_of_hvp.contribute(t841[p, j], p, j)
             with kernel.wanted("watch:gradient.6_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_6_of_hvp.contribute(t864[p, j], p, j)
+                    watch_gradient_6_of_hvp.contribute(t846[p, j], p, j)
             with kernel.wanted("watch:gradient.7_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_7_of_hvp.contribute(t869[p, j], p, j)
+                    watch_gradient_7_of_hvp.contribute(t851[p, j], p, j)
             with kernel.wanted("watch:gradient.8_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_8_of_hvp.contribute(t874[p, j], p, j)
+                    watch_gradient_8_of_hvp.contribute(t856[p, j], p, j)
             with kernel.wanted("watch:gradient.9_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_9_of_hvp.contribute(t879[p, j], p, j)
+                    watch_gradient_9_of_hvp.contribute(t861[p, j], p, j)
             with kernel.wanted("watch:gradient.10_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_10_of_hvp.contribute(t884[p, j], p, j)
+                    watch_gradient_10_of_hvp.contribute(t866[p, j], p, j)
             with kernel.wanted("watch:gradient.11_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_11_of_hvp.contribute(t889[p, j], p, j)
+                    watch_gradient_11_of_hvp.contribute(t871[p, j], p, j)
             with kernel.wanted("watch:gradient.12_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_12_of_hvp.contribute(t894[p, j], p, j)
+                    watch_gradient_12_of_hvp.contribute(t876[p, j], p, j)
             with kernel.wanted("watch:gradient.13_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_13_of_hvp.contribute(t899[p, j], p, j)
+                    watch_gradient_13_of_hvp.contribute(t881[p, j], p, j)
             with kernel.wanted("watch:gradient.14_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_14_of_hvp.contribute(t903[p, j], p, j)
+                    watch_gradient_14_of_hvp.contribute(t885[p, j], p, j)
             with kernel.wanted("watch:gradient.15_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_15_of_hvp.contribute(t908[p, j], p, j)
+                    watch_gradient_15_of_hvp.contribute(t890[p, j], p, j)
             with kernel.wanted("watch:gradient.16_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_16_of_hvp.contribute(t913[p, j], p, j)
+                    watch_gradient_16_of_hvp.contribute(t895[p, j], p, j)
             with kernel.wanted("watch:gradient.17_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_17_of_hvp.contribute(t918[p, j], p, j)
+                    watch_gradient_17_of_hvp.contribute(t900[p, j], p, j)
             with kernel.wanted("watch:gradient.18_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_18_of_hvp.contribute(t923[p, j], p, j)
+                    watch_gradient_18_of_hvp.contribute(t905[p, j], p, j)
             with kernel.wanted("watch:gradient.19_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_19_of_hvp.contribute(t927[p, j], p, j)
+                    watch_gradient_19_of_hvp.contribute(t909[p, j], p, j)
             with kernel.wanted("watch:gradient.20_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_20_of_hvp.contribute(t932[p, j], p, j)
+                    watch_gradient_20_of_hvp.contribute(t914[p, j], p, j)
             with kernel.wanted("watch:gradient.21_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_21_of_hvp.contribute(t937[p, j], p, j)
+                    watch_gradient_21_of_hvp.contribute(t919[p, j], p, j)
             with kernel.wanted("watch:gradient.22_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_22_of_hvp.contribute(t942[p, j], p, j)
+                    watch_gradient_22_of_hvp.contribute(t924[p, j], p, j)
             with kernel.wanted("watch:gradient.23_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_23_of_hvp.contribute(t946[p, j], p, j)
+                    watch_gradient_23_of_hvp.contribute(t928[p, j], p, j)
             with kernel.wanted("watch:gradient.24_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_24_of_hvp.contribute(t903[p, j], p, j)
+                    watch_gradient_24_of_hvp.contribute(t885[p, j], p, j)
             with kernel.wanted("watch:gradient.25_of_hvp"):
                 for j in kernel.along(4):
-                    watch_gradient_25_of_hvp.contribute(t927[p, j], p, j)
+                    watch_gradient_25_of_hvp.contribute(t909[p, j], p, j)
 
     p = kernel.call
-    t973_so_far = kernel.running(p, "sum")
-    t975_so_far = kernel.running(p, "sum")
-    t977_so_far = kernel.running(p, "sum")
+    t955_so_far = kernel.running(p, "sum")
+    t957_so_far = kernel.running(p, "sum")
+    t959_so_far = kernel.running(p, "sum")
     for i in kernel.around(2, 2):
         for j in kernel.along(2):
-            t968 = where(t8[p] != 0.0, 0.0, t827[p, i, j])
-            t969 = t968 == 0.0
-            t970 = where(t969 | (t366[p] != 0.0), 0.0, t968 * direction_radius[p])
-            t971 = -t970
-            t972 = t971 == 0.0
-            t973_so_far.add(where(t972 | (frame_init[p, i, j] == 0.0), 0.0, t971 * frame_init[p, i, j]), i, j)
-            t974 = where(real(i) == real(j), t956[p, j], 0.0)
-            t975_so_far.add(where(t969 | (t974 == 0.0), 0.0, t968 * t974), i, j)
-            d_frame_init[p, i, j] = d_frame_init_ = where(t972 | (t960[p] != 0.0), 0.0, t971 * t952[p]) + t828[p, i, j]
-            t976 = rounded(-(frame_init[p, i, j] * t952[p]))
-            t977_so_far.add(where((d_frame_init_ == 0.0) | (t976 == 0.0), 0.0, d_frame_init_ * t976), i, j)
-    t973 = t973_so_far.value
-    t975 = t975_so_far.value
-    t977 = t977_so_far.value
-    t978 = rounded((t783[p] + t786[p] + t789[p]) * 0.5)
-    t979 = t978 == 0.0
-    t980 = t961[p] != 0.0
-    t959 = rounded(-(t948[p] * t948[p]))
-    t981 = where(t979 | t980, 0.0, t978 * t959)
-    t982 = t953[p] != 0.0
-    t983 = rounded(-(t952[p] * t952[p]))
-    t984 = t760[p] + t762[p] + t765[p] + t767[p] + where((t973 == 0.0) | t982, 0.0, t973 * t983)
-    t985 = t984 + where((t975 == 0.0) | t982, 0.0, t975 * t983) + t769[p]
-    t986 = t985 + t771[p] + t773[p] + t775[p] + t977 + t777[p] + t780[p]
-    t987 = where((t981 == 0.0) | (t366[p] != 0.0), 0.0, t981 * direction_radius[p])
-    t988 = t986 + t987 * 2.0
-    t989 = rounded(2.0 * radius[p])
-    t990 = rounded(direction_radius[p] * t989)
-    t991 = -where(t979 | (t990 == 0.0), 0.0, t978 * t990)
-    t992 = t795[p] + t797[p] + t799[p] + t801[p] + t803[p] + t805[p]
-    t993 = rounded(t992 * 0.5)
-    t994 = where((t991 == 0.0) | (t962[p] == 0.0), 0.0, t991 * t962[p])
-    t995 = t994 + where((t993 == 0.0) | t980, 0.0, t993 * t959)
-    grad_radius[p] = t988 + t791[p] + t793[p] + where((t995 == 0.0) | (t989 == 0.0), 0.0, t995 * t989)
+            t950 = where(t8[p] != 0.0, 0.0, t809[p, i, j])
+            t951 = t950 == 0.0
+            t952 = where(t951 | (t366[p] != 0.0), 0.0, t950 * direction_radius[p])
+            t953 = -t952
+            t954 = t953 == 0.0
+            t955_so_far.add(where(t954 | (frame_init[p, i, j] == 0.0), 0.0, t953 * frame_init[p, i, j]), i, j)
+            t956 = where(real(i) == real(j), t938[p, j], 0.0)
+            t957_so_far.add(where(t951 | (t956 == 0.0), 0.0, t950 * t956), i, j)
+            d_frame_init[p, i, j] = d_frame_init_ = where(t954 | (t942[p] != 0.0), 0.0, t953 * t934[p]) + t810[p, i, j]
+            t958 = rounded(-(frame_init[p, i, j] * t934[p]))
+            t959_so_far.add(where((d_frame_init_ == 0.0) | (t958 == 0.0), 0.0, d_frame_init_ * t958), i, j)
+    t955 = t955_so_far.value
+    t957 = t957_so_far.value
+    t959 = t959_so_far.value
+    t960 = rounded(t774[p] * 0.5)
+    t961 = t960 == 0.0
+    t962 = t943[p] != 0.0
+    t941 = rounded(-(t930[p] * t930[p]))
+    t963 = where(t961 | t962, 0.0, t960 * t941)
+    t964 = t935[p] != 0.0
+    t965 = rounded(-(t934[p] * t934[p]))
+    t966 = t760[p] + where((t955 == 0.0) | t964, 0.0, t955 * t965) + where((t957 == 0.0) | t964, 0.0, t957 * t965)
+    t967 = where((t963 == 0.0) | (t366[p] != 0.0), 0.0, t963 * direction_radius[p])
+    t968 = t966 + t959 + t967 * 2.0
+    t969 = rounded(2.0 * radius[p])
+    t970 = rounded(direction_radius[p] * t969)
+    t971 = -where(t961 | (t970 == 0.0), 0.0, t960 * t970)
+    t972 = rounded(t782[p] * 0.5)
+    t973 = where((t971 == 0.0) | (t944[p] == 0.0), 0.0, t971 * t944[p])
+    t974 = t973 + where((t972 == 0.0) | t962, 0.0, t972 * t941)
+    grad_radius[p] = t968 + where((t974 == 0.0) | (t969 == 0.0), 0.0, t974 * t969)
     check_path0_of_hvp[p] = t7[p]
     check_path1_of_hvp[p] = t185[p]
     check_path2_of_hvp[p] = t186[p]
     check_path3_of_hvp[p] = t198[p]
     check_loss_of_hvp[p] = t190[p]
     for i in kernel.around(2, 2):
-        t999_so_far = kernel.running(p, "sum")
-        t1001_so_far = kernel.running(p, "sum")
+        t978_so_far = kernel.running(p, "sum")
+        t980_so_far = kernel.running(p, "sum")
         for j in kernel.each(2):
-            t996 = real(j) == real(i)
-            t997 = where(t8[p] != 0.0, 0.0, t827[p, j, i])
-            t998 = t960[p] != 0.0
-            t999_so_far.add(where(t996, where((t997 == 0.0) | t998, 0.0, t997 * t952[p]), 0.0), j)
-            t1000 = where((d_frame_init[p, j, i] == 0.0) | t998, 0.0, d_frame_init[p, j, i] * t952[p])
-            t1001_so_far.add(where(t996, t1000, 0.0), j)
-        t999[p, i] = t999_so_far.value
-        t1001[p, i] = t1001_so_far.value
-    t1002 = t999[p, 1] == 0.0
-    t1003 = t963[p] != 0.0
-    t957 = rounded(-(t950[p] * t950[p]))
-    t1004 = where(t1002 | t1003, 0.0, t999[p, 1] * t957)
-    t1005 = where((t1004 == 0.0) | (direction_start[p, 0] == 0.0), 0.0, t1004 * direction_start[p, 0])
-    t1006 = where(absolute(t949[p]) == np.inf, 0.0, t1005)
-    t1007 = where(t1002 | (t955[p] == 0.0), 0.0, t999[p, 1] * t955[p])
-    t1008 = -t1007
-    t1009 = where((t1008 == 0.0) | (t950[p] == 0.0), 0.0, t1008 * t950[p])
-    t1010 = t1009 + t1009 + t1001[p, 1]
-    t1011 = where((t1010 == 0.0) | t1003, 0.0, t1010 * t957)
-    t1012 = -t949[p]
-    t1013 = where((t1006 == 0.0) | (t1012 == 0.0), 0.0, t1006 * t1012)
-    t1014 = where((t1011 == 0.0) | (t954[p] == 0.0), 0.0, t1011 * t954[p])
-    t1015[p, 0] = t1013 + t1014
-    t1015[p, 1] = 0.0
+            t975 = real(j) == real(i)
+            t976 = where(t8[p] != 0.0, 0.0, t809[p, j, i])
+            t977 = t942[p] != 0.0
+            t978_so_far.add(where(t975, where((t976 == 0.0) | t977, 0.0, t976 * t934[p]), 0.0), j)
+            t979 = where((d_frame_init[p, j, i] == 0.0) | t977, 0.0, d_frame_init[p, j, i] * t934[p])
+            t980_so_far.add(where(t975, t979, 0.0), j)
+        t978[p, i] = t978_so_far.value
+        t980[p, i] = t980_so_far.value
+    t981 = t978[p, 1] == 0.0
+    t982 = t945[p] != 0.0
+    t939 = rounded(-(t932[p] * t932[p]))
+    t983 = where(t981 | t982, 0.0, t978[p, 1] * t939)
+    t984 = where((t983 == 0.0) | (direction_start[p, 0] == 0.0), 0.0, t983 * direction_start[p, 0])
+    t985 = where(absolute(t931[p]) == np.inf, 0.0, t984)
+    t986 = where(t981 | (t937[p] == 0.0), 0.0, t978[p, 1] * t937[p])
+    t987 = -t986
+    t988 = where((t987 == 0.0) | (t932[p] == 0.0), 0.0, t987 * t932[p])
+    t989 = t988 + t988 + t980[p, 1]
+    t990 = where((t989 == 0.0) | t982, 0.0, t989 * t939)
+    t991 = -t931[p]
+    t992 = where((t990 == 0.0) | (t936[p] == 0.0), 0.0, t990 * t936[p])
+    t993[p, 0] = where((t985 == 0.0) | (t991 == 0.0), 0.0, t985 * t991) + t992
+    t993[p, 1] = 0.0
     for j in kernel.along(2):
-        grad_start[p, j] = t829[p, j] + t1015[p, j]
+        grad_start[p, j] = t811[p, j] + t993[p, j]
 
 
 # ======================================================================================================================
@@ -5370,6 +5123,8 @@ MODEST_BYTES = 2**26
 RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
 MOST_RECYCLED_BYTES = 2**25 - 2**16
+#: So many calls save what it costs to write a script.
+CALLS_TO_A_SCRIPT = 62
 
 
 def system_text(path: str | PurePosixPath) -> str:
@@ -5692,6 +5447,8 @@ class Description(NamedTuple):
     #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
     has_mesh: bool = False
     is_adaptive: bool = False
+    #: If some states read no data: entry points that give the gradient in turn, each for all examples or for one.
+    common_rounds: tuple[tuple[str, bool], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -5824,8 +5581,8 @@ COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
 CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The work that repays each further thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -5859,14 +5616,16 @@ def grain_of(across: str) -> int:
 
 def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
     """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+    # The cost of a pullback is that of both its phases.
+    work = WORK_FOR_A_THREAD * (1)
+    least = work + WORK_FOR_A_THREAD * plan.dense_length / SUMS_FOR_A_THREAD
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), (cost + work) // least)))
 
 
 def fastest_layout(plan: Any) -> str:
     def time_in(across: str) -> float:
         threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD / 2 * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
 
@@ -6805,6 +6564,14 @@ class Plan(Extents):
             self.others[key] = twin
         return self.others[key]
 
+    def common_round(self, name: str, is_for_all: bool) -> Plan:
+        """One of the model's `common_rounds`, for all examples or for one."""
+        twin = copy.copy(self)
+        twin.entry_name, twin.entry_point, twin.by_sample = name, self.model.entry_points[name], set()
+        twin.batch, twin.examples = (self.batch, self.examples) if is_for_all else (None, 1)
+        twin._lay_out()
+        return twin
+
     def with_state(self) -> Plan:
         """The same call, with the final states among its results."""
         if not self.has_state:
@@ -7288,7 +7055,9 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
+        found = labels_in(model, key, own, ndim)
+        # `times` has an entry more than a series, so only its examples can be compared.
+        labelled += [x for x in found if x.axis == OF_EXAMPLES] if key == "times" and is_time(key) else found
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -7321,7 +7090,7 @@ def converted(
         if type(array) is not np.ndarray:
             continue
         if is_time(key):
-            arrays[key] = array.astype(np.float64, copy=False)
+            arrays[key] = cast_checked(key, array, np.dtype(np.float64))
         elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
@@ -7995,7 +7764,9 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
+        if (
+            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
+        ):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -8098,7 +7869,9 @@ class Caller:
                 key: np.zeros_like(array) if key.startswith(("grad:", "score:", "baseline:", "watch:")) else array
                 for key, array in results.items()
             }
-            sums = self.engine.run(plan, arrays, values, order[alive:])
+            sums = self.engine.run(
+                plan, arrays, values, order[alive:]
+            )
             for key, (place, _) in plan.sums.items():
                 if key.startswith("check:row_index") and sums.item(place.start * plan.directions):
                     raise ValueError(self.model.checks[key])
@@ -8120,15 +7893,20 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        for clock, start in self.times:
-            elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
-            if clock == "time":
-                elapsed = elapsed * arrays["step:dt"]
-            state[clock] = time = arrays.get(start, 0) + elapsed
-            if plan.batch is not None:
-                state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state[clock][...] = time
+        for clock, _ in self.times:
+            state[clock] = self.final_time(plan, arrays, clock)
         return state
+
+    def final_time(self, plan: Plan, arrays: dict[str, np.ndarray], clock: str) -> Any:
+        elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
+        if clock == "time":
+            elapsed = elapsed * arrays["step:dt"]
+        time = arrays.get("start:" + clock, 0) + elapsed
+        if plan.batch is None:
+            return time
+        times = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+        times[...] = time
+        return times
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8277,7 +8055,9 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
+def tangent_of_pullback(
+    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
+) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -8515,6 +8295,104 @@ class _Columns:
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# A module's loss as a function of one flat vector.
+
+
+class Objective:
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
+
+    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
+    """
+
+    calls = 0
+    #: Gives the sums at a vector, or None where Python must.
+    script: Callable[[np.ndarray], np.ndarray | None] | None = None
+
+    def __init__(self, interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
+        # The sums are the loss and then the gradients, of which some may not have been asked for.
+        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
+        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
+
+    def _flat(self, x: Any) -> np.ndarray:
+        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
+        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
+        if flat.shape != self.x0.shape:
+            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
+        return flat
+
+    def unpack(self, x: Any) -> dict[str, np.ndarray]:
+        """All the parameters: those that a flat vector stands for, and the others as they were given."""
+        moved = self._views(self._flat(x).copy())
+        params = {
+            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
+        }
+        return as_typed(params, typed_names(self.plan, self.arrays))
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
+
+    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        flat = self._flat(x)
+        if not self.script or (sums := self.script(flat)) is None:
+            sums, _ = self.interface.run(self.plan, self.arrays | self._views(flat))
+            self.calls += 1
+            # A mesh may outgrow its script, which is then written anew, ever more seldom.
+            is_due = self.calls in (
+                CALLS_TO_A_SCRIPT << k for k in range(20 if self.script and self.plan.model.is_adaptive else 1)
+            )
+            if is_due and hasattr(self.interface.engine, "objective_script"):
+                self.script = self.interface.engine.objective_script(self.interface, self.plan, self.arrays)
+        return sums.item(0), sums[self.slopes].astype(float, copy=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may be given other arrays, which a script would not see."""
+        return vars(self) | {"calls": 0, "script": None}
+
+    def _at(self, x: Any) -> dict[str, np.ndarray]:
+        return self.arrays | self._views(self._flat(x))
+
+    def hessian(self, x: Any) -> np.ndarray:
+        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
+        return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
+
+    def hvp(self, x: Any, vector: Any) -> np.ndarray:
+        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
+        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
+        bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
+        return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
+
+    def output(self, x: Any, name: str) -> np.ndarray:
+        """One of the outputs."""
+        plan = self.plan.for_entry_point("forward")
+        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
+            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
+        return self.interface.run(plan, self._at(x))[1][key]
+
+    def jacobian(self, x: Any, of: str) -> np.ndarray:
+        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
+        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
+            float, copy=False
+        )
+
+    @functools.cached_property
+    def bounds(self) -> list[tuple[float | None, float | None]] | None:
+        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
+        pairs: list[Any] = []
+        for name, (_, shape) in self.places.items():
+            field = self.interface.model.fields[name]
+            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
+        return pairs if any(pair != (None, None) for pair in pairs) else None
+
+    @functools.cached_property
+    def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
+        """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
+        name = self.interface.model.name
+        raise AttributeError(f"{name} has draws, which are averaged in Python, so its objective has no kernel")
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
 
 
@@ -8575,6 +8453,10 @@ class Interface(Caller):
         if self.for_any_times is None:
             raise only_even_steps(self.model)
         return self.for_any_times().INTERFACE
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """The method of that name. In a module with machine code, `Shortcuts` takes this one's place."""
+        return getattr(self, function)(*arguments)
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -8819,83 +8701,6 @@ class Interface(Caller):
         return Objective(self, *self.prepare("gradient", params, inputs, wrt, keep=True))
 
 
-class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
-
-    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
-    """
-
-    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
-        # The sums are the loss and then the gradients, of which some may not have been asked for.
-        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
-        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
-
-    def _flat(self, x: Any) -> np.ndarray:
-        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
-        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
-        if flat.shape != self.x0.shape:
-            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
-        return flat
-
-    def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """All the parameters: those that a flat vector stands for, and the others as they were given."""
-        moved = self._views(self._flat(x).copy())
-        params = {
-            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
-        }
-        return as_typed(params, typed_names(self.plan, self.arrays))
-
-    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
-
-    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
-        return sums.item(0), sums[self.slopes].astype(float, copy=False)
-
-    def _at(self, x: Any) -> dict[str, np.ndarray]:
-        return self.arrays | self._views(self._flat(x))
-
-    def hessian(self, x: Any) -> np.ndarray:
-        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
-        return sampled_hessian(self.interface, self.plan, self._at(x), stderr=False).astype(float, copy=False)
-
-    def hvp(self, x: Any, vector: Any) -> np.ndarray:
-        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
-        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
-        bends, _ = sampled_hessian_times(self.interface, self.plan, self._at(x) | directions, stderr=False)
-        return np.concatenate([np.zeros(0), *(own.ravel() for own in bends.values())])
-
-    def output(self, x: Any, name: str) -> np.ndarray:
-        """One of the outputs."""
-        plan = self.plan.for_entry_point("forward")
-        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
-            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
-        return self.interface.run(plan, self._at(x))[1][key]
-
-    def jacobian(self, x: Any, of: str) -> np.ndarray:
-        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
-        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
-            float, copy=False
-        )
-
-    @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]] | None:
-        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
-        pairs: list[Any] = []
-        for name, (_, shape) in self.places.items():
-            field = self.interface.model.fields[name]
-            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
-            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs if any(pair != (None, None) for pair in pairs) else None
-
-    @functools.cached_property
-    def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
-        """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
-        name = self.interface.model.name
-        raise AttributeError(f"{name} has draws, which are averaged in Python, so its objective has no kernel")
-
-
 # ----------------------------------------------------------------------------------------------------------------------
 # Judges a sampled gradient by the sums that its kernel kept beside it, and refuses one that cannot be trusted.
 
@@ -9001,9 +8806,13 @@ class SeededInterface(Interface):
     def settle_seed(self, plan: Plan, arrays: dict[str, np.ndarray], seed: Any) -> None:
         """Every run on these arrays then has the same noise."""
         arrays["call:window"] = window = plan.window.copy()
-        window[PLACE_OF_SEED] = (
-            self.key_for(seed, *(arrays.get(key) for _, key in self.times)) if plan.resumed else seed_bits(seed)
-        )
+        is_late = plan.resumed or (self.model.has_mesh and "times" in arrays)
+        window[PLACE_OF_SEED] = self.key_for(seed, *self.start_times(arrays)) if is_late else seed_bits(seed)
+
+    def start_times(self, arrays: dict[str, Any]) -> list[Any]:
+        """On each clock, or None. A call whose `times` end at 0 must not have the draws of one that resumes there."""
+        starts = {clock: arrays.get(f"start:{clock}") for clock in self.model.clocks}
+        return list(starts.values())
 
     def key_for(self, seed: Any, *times: np.ndarray | None) -> int:
         """What the generator is keyed on, for a call that starts at these times on the model's clocks."""
@@ -9113,7 +8922,9 @@ class SampledInterface(SeededInterface):
 
     def with_steps(self, plan: Plan, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """`arrays`, and the steps of any differences."""
-        return arrays
+        return (
+            arrays
+        )
 
     def pilot_samples(self, plan: Plan) -> int:
         return min(max(plan.samples // PILOT_SHARE, FEWEST_PILOT_SAMPLES), MOST_PILOT_SAMPLES)
@@ -9510,6 +9321,8 @@ class Staging:
         self.caller: ir.IRBuilder | None = None
         #: Then no part is.
         self.stays_whole = not isinstance(builder.module, Unit)
+        #: Whether this is a scalar scan, whose time is that of its longest chain.
+        self.waits_on_steps = False
 
 
 STAGING: contextvars.ContextVar[Staging] = contextvars.ContextVar("staging")
@@ -9651,14 +9464,18 @@ def object_codes(texts: Iterable[str]) -> dict[str, bytes]:
 
 
 def linked_address(objects: Iterable[bytes], symbol: str) -> int:
+    return linked_addresses(objects, [symbol])[0]
+
+
+def linked_addresses(objects: Iterable[bytes], symbols: Iterable[str]) -> list[int]:
     """Loads object files for good. They see each other's symbols and the process's, and those of no other kernel."""
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
     for code in objects:
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address = engine.get_function_address(symbol)
+    addresses = list(map(engine.get_function_address, symbols))
     engine.detach()
-    return address
+    return addresses
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -9738,13 +9555,15 @@ class Library:
 
     def __init__(self, folders: list[Path], known: dict[bytes, bytes]) -> None:
         self.file, self.known = CodeFile(folders and library_folders(folders), "library", b""), known
-        self.objects, self.has_news = dict(self.file.read()) | known, False
+        self.objects, self.has_news, self.is_read = known.copy(), False, False
 
     def key(self, text: str) -> bytes:
         return hashlib.sha256(self.file.identity + text.encode()).digest()
 
     def __contains__(self, text: str) -> bool:
-        return self.key(text) in self.objects
+        if (key := self.key(text)) not in self.objects and not self.is_read:
+            self.objects, self.is_read = dict(self.file.read()) | self.objects, True
+        return key in self.objects
 
     def add(self, objects: dict[str, bytes]) -> None:
         self.objects |= {self.key(text): code for text, code in objects.items()}
@@ -9753,7 +9572,8 @@ class Library:
     def take(self, texts: list[str]) -> list[bytes]:
         """They become the newest. What another process has added meanwhile is kept too."""
         used = [(key, self.objects[key]) for key in map(self.key, texts)]
-        newest, room = dict([*used, *self.file.read(), *self.known.items()]), MOST_LIBRARY_BYTES
+        stored = self.file.read() if self.has_news else self.objects.items()
+        newest, room = dict([*used, *stored, *self.known.items()]), MOST_LIBRARY_BYTES
         self.known.clear()
         self.known |= {key: code for key, code in newest.items() if (room := room - len(code)) >= 0}
         if self.has_news:
@@ -9788,7 +9608,10 @@ class PointerTo(ir.PointerType):
 def _binary(instruction: str, a: Value, b: Value, gives: ir.Type | None = None) -> Value:
     if a.element is not b.element and a.element != b.element:
         raise TypeError(f"{instruction} of {a.llvm.type} and {b.llvm.type}")
-    return Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    result = Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    if instruction in ("fcmp oeq", "fcmp une") or (a.is_steady and b.is_steady):
+        result.is_steady = True
+    return result
 
 
 def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
@@ -9847,6 +9670,8 @@ class Value:
     """A float, a signed integer or a condition, or a vector of them. A product remembers its `factors`."""
 
     factors: tuple[Value, ...] = ()
+    #: Whether it is a condition that rests only on floats being equal, and so seldom changes from step to step.
+    is_steady = False
 
     def __init__(self, llvm: ir.Value) -> None:
         self.llvm = llvm
@@ -9960,7 +9785,11 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     """`a` in the lanes where the condition holds and `b` in the others. Two Python numbers are taken as int64."""
     element = next((x.element for x in (a, b) if isinstance(x, Value)), INT64)
     a, b = unify(staged(a, element, condition.lanes), b)
-    return Value(computed(a.llvm.type, f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"))
+    formula = f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"
+    if condition.is_steady and condition.lanes == 1 and STAGING.get().waits_on_steps:
+        # LLVM makes this a branch. The processor guesses its way, so the next step need not wait for the condition.
+        formula += ', !prof !{!"branch_weights", i32 1, i32 2000}'
+    return Value(computed(a.llvm.type, formula))
 
 
 def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
@@ -10277,6 +10106,9 @@ ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
 ARRAY_DATA, ARRAY_SHAPE = object.__basicsize__ // 8, object.__basicsize__ // 8 + 2
+#: More of its words, of which the first is the type of any object, and some of its flags.
+OBJECT_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
+IS_C_CONTIGUOUS, IS_WRITEABLE = 0x1, 0x400
 
 
 class MethodDefinition(ctypes.Structure):
@@ -10289,6 +10121,11 @@ def python_api(name: str, *words: Any, returns: ir.Type = INT64) -> ir.Value:
 
 def pointing_to(address: ir.Value, element: ir.Type = INT64) -> Value:
     return Value(emitter().inttoptr(address, PointerTo(element)))
+
+
+def int_field(record: Value, word: int) -> Value:
+    """A C `int` that starts at this word."""
+    return load(pointer_to(advanced(record, word).llvm, INT32)).to(INT64)
 
 
 def unpack_arrays(words: Value, arrays: Value, count: Value) -> None:
@@ -10436,17 +10273,21 @@ def in_caller() -> Iterator[None]:
 
 
 def small_function(stage: Callable[..., None], signature: ir.FunctionType) -> int:
-    """The address of a function that `stage` makes from its arguments. Its text names its machine code on disk."""
-    function = ir.Function(module := ir.Module(), signature, "enter")
-    with staging(ir.IRBuilder(function.append_basic_block("entry")), Target.of(*chosen_processor())):
-        stage(*map(Value, function.args))
-    source = Path(os.path.abspath(small_function.__code__.co_filename))
+    return small_functions({"enter": stage}, signature)[0]
 
-    def link() -> int:
+
+def small_functions(stages: Mapping[str, Callable[..., None]], signature: ir.FunctionType) -> list[int]:
+    """The addresses of the functions that these make from their arguments. Each is known on disk by its text."""
+    texts, source = [], Path(os.path.abspath(small_function.__code__.co_filename))
+    for name, stage in stages.items():
+        function = ir.Function(module := ir.Module(), signature, name)
+        with staging(ir.IRBuilder(function.append_basic_block("entry")), Target.of(*chosen_processor())):
+            stage(*map(Value, function.args))
+        texts.append(str(module))
+
+    def link() -> list[int]:
         with once_in_process("compiler lock", new_compiler_lock):
-            return linked_address(
-                shared_objects([str(module)], code_folders(source) if source.exists() else []), "enter"
-            )
+            return linked_addresses(shared_objects(texts, code_folders(source) if source.exists() else []), stages)
 
     return in_background(link).result()
 
@@ -10596,9 +10437,14 @@ def isnan(x: Value) -> Value:
     return x != x
 
 
+def is_plain_bound(number: Any) -> bool:
+    """Against a constant that is neither NaN nor a signed 0, one instruction gives a maximum that keeps a NaN."""
+    return isinstance(number, float) and abs(number) > 0
+
+
 def maximum(left: Any, right: Any) -> Value:
     a, b = unify(left, right)
-    return where((a > b) | isnan(a), a, b)
+    return where(b > a, b, a) if is_plain_bound(right) else where(isnan(a), a, where(a > b, a, b))
 
 
 def less_log_2_times(x: Value, n: Value) -> Value:
@@ -11018,6 +10864,8 @@ class Point(NamedTuple):
     first_example: Any = None
     #: The same place in the next group is so many examples away.
     group_rows: Any = None
+    #: In a scan, the parts of its next step's tape that no product has yet fetched, each as a start and a length.
+    tape_ahead: Iterator[tuple[Value, Any]] = iter(())
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -11040,7 +10888,7 @@ outlined = functools.partial(routine, inlining="noinline")
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
+VECTORS_AHEAD, EXAMPLES_AHEAD = 48, 256
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -11155,6 +11003,10 @@ class Accumulator:
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
         if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
+        #: In the wide layout, whether some of its points go abreast. Those add to a vector of their own.
+        self.goes_abreast = False
+        if not (self.by_lane or shape) and lifetime == SHARED:
+            self.in_lanes = Variable(staged(self.neutral, FLOAT64, kernel.lanes))
 
     def clear(self) -> None:
         for buffer in dict.fromkeys([self.long, self.short]):
@@ -11163,9 +11015,9 @@ class Accumulator:
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
         if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
-            terms = staged(number, self.kernel.real_type, point.lanes)
-            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
-            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+            before, self.goes_abreast = self.in_lanes.value, True
+            after = self.combine(before, staged(number, self.kernel.real_type).to(FLOAT64))
+            self.in_lanes.value = after if point.mask is None else where(point.mask, after, before)
         elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
@@ -11184,6 +11036,8 @@ class Accumulator:
         if self.by_lane and point.lanes == 1:
             all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
             return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
+        if self.goes_abreast:
+            return self.combine(self.long[key], fold_lanes(self.in_lanes.value, self.combine)).to(self.kernel.real_type)
         return self.long[key].to(self.kernel.real_type)
 
 
@@ -11226,6 +11080,7 @@ class Argument:
     def _of_neighbours(self, point: Point) -> Value:
         """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
         is_own = self.axes[0] != 0
+        prefetch(self.pointer, (point.first_example + EXAMPLES_AHEAD) * self.axes[0])
         run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
         return where(is_own, run, load(self.pointer, 0))
 
@@ -11275,6 +11130,8 @@ MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 WORDS_IN_LINE = 8
+#: With more threads than cores, one that only polls must let the others run.
+POLLS_TO_A_YIELD = 64
 KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
 
 
@@ -11348,6 +11205,8 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
                 idle.value = 0
         if target().is_x86:
             call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+        with when(~is_engaged & (idle.value % POLLS_TO_A_YIELD == POLLS_TO_A_YIELD - 1), likely=False):
+            call_llvm("SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
     return state()
 
 
@@ -11427,9 +11286,12 @@ class Kernel:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = self.array_setting(key, 1) if key not in self.variant.unsampled else 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
-        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        # Without samples, a pool is one that all the examples have in common.
+        is_common = key.startswith("pool:") and not self.variant.sampled
+        by_example = 0 if is_common else self.array_setting(key, 0)
+        argument = Argument(self, self.arrays[key], shape, (by_example, by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
-        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
+        argument.is_alike = is_common or (self.variant.one_example and key in self.variant.unsampled)
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -11696,10 +11558,10 @@ class LaneSpan:
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
-        self.kernel.in_scalar_scan = self.kernel.across_steps
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = self.kernel.across_steps
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-        self.kernel.in_scalar_scan = False
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = False
 
     def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
@@ -12197,7 +12059,10 @@ class Launch:
         self.most_kept_bytes = math.inf if plan.part_length else 2 * MOST_WORKSPACE_BYTES
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
-        self.shares: dict[int, list[tuple[int, int]]] = {}
+        self.shares: dict[int, Any] = {}
+        #: For several shares, how often they have run, and then the script that runs them.
+        self.repeats: dict[Any, int] = {}
+        self.scripts: dict[Any, Callable[..., Any]] = {}
         #: For a number of rows, the bytes of tape between the phases of a pullback, and of workspace.
         self.tape_sizes: dict[int, tuple[int, int]] = {}
         #: Where some arrays lie. Each thread needs its own of the private ones.
@@ -12217,9 +12082,11 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows, variant = self.plan.rows, self._variant_for(count)
+        rows, variant = self.plan.rows, self.variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if self._is_worth_recomputing(kernel(probe, -1, count), count):
+        if (
+            self._is_worth_recomputing(kernel(probe, -1, count), count)
+        ):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -12231,7 +12098,7 @@ class Launch:
         )
         return self.choices.setdefault(count, (kernel, needed))
 
-    def _variant_for(self, count: int) -> Variant:
+    def variant_for(self, count: int) -> Variant:
         one_row = count == 1 and self.plan.rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         return self.variant._replace(one_row=one_row)
 
@@ -12240,7 +12107,7 @@ class Launch:
         if count not in self.tape_sizes:
             known = {"call:settings": self.settings, "call:window": self.plan.window}
             probe = (*(known.get(key, NO_WORKSPACE) for key in self.keys), NO_WORKSPACE, NO_MAILBOX)
-            kernel = self.compiled(self.plan, self._variant_for(count), self.keys)
+            kernel = self.compiled(self.plan, self.variant_for(count), self.keys)
             self.tape_sizes[count] = kernel(probe, SIZE_OF_KEPT, count), kernel(probe, 0, count)
         return self.tape_sizes[count]
 
@@ -12260,8 +12127,15 @@ class Launch:
         is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
         return tape * (16 if is_cheap and not self.plan.entry_point.has_many_passes else 1) > MOST_WORKSPACE_BYTES
 
-    def shares_of(self, count: int) -> list[tuple[int, int]]:
-        """Each thread's first row and number of rows."""
+    def is_brief(self, shares: Any) -> bool:
+        """Whether Ctrl-C can wait for them."""
+        return shares[0][1] <= self.most_rows_at_once
+
+    def shared_out(self, order: np.ndarray, samples: int, shares: Any) -> tuple[np.ndarray, Any]:
+        """The order and the shares of ragged examples, from those that they would have if all were alike."""
+        return dealt_out(order, samples, len(shares)) if 1 < len(shares) <= len(order) else (order, shares)
+
+    def shares_of(self, count: int) -> Any:
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
         number = min(number, max(self.processors, MOST_SHARES))
@@ -12278,7 +12152,7 @@ def keys_without_samples(plan: Plan) -> tuple[str, ...]:
     return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
 
 
-def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, Any]:
     """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
     hands = [order[k::threads] for k in range(threads)]
     edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
@@ -12290,13 +12164,24 @@ def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray
 
 # What an address is counted from: nothing, the memory of this run, or one of the caller's buffers.
 FROM_ZERO, FROM_SCRATCH, FROM_BUFFERS = 0, 1, 2
-# The head of a script: the bytes of scratch, where spare scratch lies, the words of its longest task, and its end.
-SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(5)
+# The head of a script: the bytes of scratch, where spare scratch lies and in how many places, the words of its longest
+# task, and its end.
+SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_PLACES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(6)
 #: Threads keep their scratch in so many places, each in a line of the cache to itself.
 SPARE_PLACES, LINE_BYTES = 61, 64
 #: A fault has the number of its task, counted from 1, below this bit, and what the task gave above it.
 FAULT_SHIFT, NO_MEMORY = 16, -1
+TASK_LANES = 8
 TASK_FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class NeedsPython(Exception):
+    """The call has no script."""
+
+
+def needs_python_unless(condition: Any) -> None:
+    if not condition:
+        raise NeedsPython
 
 
 class Place(NamedTuple):
@@ -12309,15 +12194,32 @@ class Place(NamedTuple):
         return Place(self.base, self.offset + count)
 
 
-@functools.cache
-def task_address(body: Callable[..., Value | None], count: int, **constants: Any) -> int:
-    """That of a task that is `body` of so many words."""
+class Task(NamedTuple):
+    """`body` of so many words, or with no number, of a pointer to them."""
 
-    def stage(words: Value) -> None:
-        given = body(*(load(words, k) for k in range(count)), **constants)
+    body: Callable[..., Value | None]
+    words: int | None = None
+    constants: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def symbol(self) -> str:
+        return ".".join(map(str, ["task", self.body.__name__, self.words, *dict(self.constants).values()]))
+
+    def stage(self, words: Value) -> None:
+        arguments = [words] if self.words is None else [load(words, k) for k in range(self.words)]
+        given = self.body(*arguments, **dict(self.constants))
         emitter().ret(staged(0 if given is None else given, INT64).llvm)
 
-    return small_function(stage, KERNEL_TYPE)
+
+TASK_ADDRESSES: dict[Task, int] = {}
+
+
+def task_addresses(tasks: Sequence[Task | int]) -> list[int]:
+    """The new ones are compiled and linked together. An integer is an address already."""
+    if new := [task for task in dict.fromkeys(tasks) if isinstance(task, Task) and task not in TASK_ADDRESSES]:
+        addresses = small_functions({task.symbol: task.stage for task in new}, KERNEL_TYPE)
+        TASK_ADDRESSES.update(zip(new, addresses, strict=True))
+    return [task if isinstance(task, int) else TASK_ADDRESSES[task] for task in tasks]
 
 
 def numbers_at(address: Value, dtype: str = "int64") -> Value:
@@ -12350,6 +12252,12 @@ def clear_bytes(destination: Value, count: Value) -> None:
     python_api("memset", destination, 0, count)
 
 
+def add_entries(total: Value, term: Value, count: Value, dtype: str) -> None:
+    total, term = numbers_at(total, dtype), numbers_at(term, dtype)
+    for run in vectors_over(count, TASK_LANES):
+        store(total, run, load(total, run, run.mask) + load(term, run, run.mask), run.mask)
+
+
 def faults_counted(place: Value, dtype: str) -> Value:
     """What a "check:" sum holds, and at least 1 unless that is 0."""
     count = load(numbers_at(place, dtype)).to(FLOAT64)
@@ -12361,8 +12269,8 @@ def release_spares(spares: Value) -> None:
         python_api("free", load(numbers_at(spares + k * LINE_BYTES)), returns=ir.VoidType())
 
 
-def new_spares() -> np.ndarray:
-    return np.zeros(SPARE_PLACES * LINE_BYTES // 8, np.int64)
+def new_spares(places: int = SPARE_PLACES) -> np.ndarray:
+    return np.zeros(places * LINE_BYTES // 8, np.int64)
 
 
 @contextlib.contextmanager
@@ -12371,7 +12279,8 @@ def scratch_for(script: Value, bases: Value) -> Iterator[None]:
 
     A block starts with its length.
     """
-    spare = numbers_at(load(script, SCRIPT_SPARES) + (address_of(bases) >> 18) % SPARE_PLACES * LINE_BYTES)
+    own = (address_of(bases) >> 18) % load(script, SCRIPT_PLACES)
+    spare = numbers_at(load(script, SCRIPT_SPARES) + own * LINE_BYTES)
 
     def exchanged(block: Any) -> Value:
         return Value(emitter().atomic_rmw("xchg", spare.llvm, staged(block, INT64).llvm, "acq_rel"))
@@ -12415,11 +12324,15 @@ class Run(NamedTuple):
     arrays: dict[str, np.ndarray]
     results: dict[str, np.ndarray]
     order: np.ndarray | None
+    sums: np.ndarray
+
+    @property
+    def samples(self) -> int:
+        return self.arrays["call:window"].item(0)
 
     @property
     def rows(self) -> int:
-        samples = self.arrays["call:window"].item(0)
-        return (self.plan.examples if self.order is None else len(self.order)) * samples
+        return (self.plan.examples if self.order is None else len(self.order)) * self.samples
 
 
 class Rehearsal:
@@ -12430,21 +12343,24 @@ class Rehearsal:
         self.interface.complete = lambda: self._twin(interface.completed())
 
     def _twin(self, interface: Any) -> Any:
-        return type(interface)(interface.model, self)
+        twin = type(interface)(interface.model, self)
+        twin.plans = interface.plans
+        return twin
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
-        self.runs.append(Run(plan, dict(arrays), dict(results), order))
-        return np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        sums = np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        self.runs.append(Run(plan, dict(arrays), dict(results), order, sums))
+        return sums
 
 
 class Script:
     """It keeps alive all that its tasks read. Any number of threads may run it at once."""
 
     def __init__(self) -> None:
-        self.tasks: list[list[int]] = []
+        self.tasks: list[list[Any]] = []
         #: For each task, what its fault means.
         self.messages: list[str] = []
-        self.held: list[np.ndarray] = []
+        self.held: list[Any] = []
         self.scratch_bytes = LINE_BYTES
 
     def constant(self, array: np.ndarray) -> Place:
@@ -12455,54 +12371,649 @@ class Script:
         start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + -(-count // LINE_BYTES) * LINE_BYTES
         return Place(FROM_SCRATCH, start)
 
-    def add(self, task: Callable[..., Any] | int, *words: Place | int, message: str = "", **constants: Any) -> None:
-        address = task if isinstance(task, int) else task_address(task, len(words), **constants)
+    def add(self, task: Any, *words: Place | int, message: str = "", **constants: Any) -> None:
+        """`task` is a `Task`, the body of one, or an address."""
         places = (word if isinstance(word, Place) else Place(FROM_ZERO, word) for word in words)
-        self.tasks.append([address, len(words), *itertools.chain(*places)])
+        task = Task(task, len(words), tuple(constants.items())) if callable(task) else task
+        self.tasks.append([task, len(words), *itertools.chain(*places)])
         self.messages.append(message)
 
     def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place], checks: Any) -> dict[str, Place]:
-        """Runs the kernel on one thread. `places` has the arrays that are neither constant nor scratch.
+        """Runs the kernel. `places` has the arrays that are neither constant nor scratch.
 
         Gives the places of all its arrays. `checks` are those of the plan that apply.
         """
-        plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
+        plan, sums, order, shares = run.plan, run.sums, run.order, launch.shares_of(run.rows)
+        if order is not None:
+            order, shares = launch.shared_out(order, run.samples, shares)
         written = run.results | {"call:sums": sums}
-        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
+        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": order, "call:settings": launch.settings}
         arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
-        count = run.rows
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        # With a mailbox, the kernel only leaves its address there.
-        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
         found = {}
         for key, array in zip(launch.keys, flat, strict=True):
             found[key] = places.get(key) or (self.scratch(array.nbytes) if key in written else self.constant(array))
             if key in run.results and (key in plan.pooled or key in plan.integers or not plan.is_whole):
                 self.add(clear_bytes, found[key], array.nbytes)
-        self.add(
-            mailbox.item(MAIL_KERNEL), *map(found.__getitem__, launch.keys), self.scratch(needed), needed, 0, count
-        )
+        self.add_shares(launch, flat, list(map(found.__getitem__, launch.keys)), shares)
         for place, message in checks:
             self.add(
                 faults_counted, found["call:sums"].after(place * sums.itemsize), message=message, dtype=sums.dtype.name
             )
         return found
 
+    def add_shares(
+        self, launch: Launch, flat: list[np.ndarray], places: list[Place], shares: Any, tapes: Sequence[Place] = ()
+    ) -> None:
+        """As `Threads.run_shares`, for arrays like `flat` at these places. `tapes` are those of the further shares."""
+        others = [places.copy() for _ in shares[1:]]
+        for share, own in enumerate(others):
+            for k in launch.private:
+                own[k] = self.scratch(flat[k].nbytes)
+            for k in launch.private[1:]:
+                self.add(clear_bytes, own[k], flat[k].nbytes)
+            for k in launch.penalties:
+                own[k] = self.constant(np.zeros(1, launch.plan.dtype))
+        self._add_kernels([self._kernel_task(launch, flat, own, *shares[k]) for k, own in enumerate([places, *others])])
+        for own, k in itertools.product(others, launch.private):
+            self.add(add_entries, places[k], own[k], flat[k].size, dtype=flat[k].dtype.name)
+
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """In turn, on this thread."""
+        for task in tasks:
+            self.add(*task)
+
+    def _kernel_task(self, launch: Launch, flat: list[Any], places: list[Place], first: int, count: int) -> list[Any]:
+        """Its address and its words, for a share of the rows."""
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        # With a mailbox, the kernel only leaves its address there.
+        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
+        return [mailbox.item(MAIL_KERNEL), *places, self.scratch(needed), needed, first, count]
+
     def sealed(self, spares: np.ndarray | None = None) -> int:
         """The address that `run_script` takes. Scripts may share their `spares`, which are then never released."""
         require_memory(self.scratch_bytes)
         if spares is None:
-            release = TASK_FROM_PYTHON(task_address(release_spares, 1))
+            release = TASK_FROM_PYTHON(task_addresses([Task(release_spares, 1)])[0])
             words = np.array([(spares := new_spares()).ctypes.data], np.int64)
             weakref.finalize(self, lambda _: release(words.ctypes), spares).atexit = False
+        for task, address in zip(self.tasks, task_addresses([task[0] for task in self.tasks]), strict=True):
+            task[0] = address
         tasks, width = list(itertools.chain(*self.tasks)), max((task[1] for task in self.tasks), default=1)
-        head = self.scratch_bytes, self.constant(spares).offset, width, SCRIPT_TASKS + len(tasks)
+        head = (
+            self.scratch_bytes,
+            self.constant(spares).offset,
+            spares.nbytes // LINE_BYTES,
+            width,
+            SCRIPT_TASKS + len(tasks),
+        )
         return self.constant(np.array([*head, *tasks], np.int64)).offset
 
     def message(self, fault: int) -> str:
         count, number = divmod(fault, 2**FAULT_SHIFT)
         return self.messages[number - 1].replace("{count}", str(count))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Tasks for a script that do what the module's Python does to arguments and results.
+
+
+def convert_entries(destination: Value, source: Value, count: Value, to: str, of: str) -> None:
+    for run in vectors_over(count, TASK_LANES):
+        store(numbers_at(destination, to), run, load(numbers_at(source, of), run, run.mask), run.mask)
+
+
+def require_range(
+    integers: Value, rows: Value, width: Value, steps: Value, per_step: Value, least: Value, most: Value
+) -> None:
+    """In each row of this `width`, only the entries of its own `steps` count. `least` is at most `most`."""
+    # Read as unsigned, what lies below `least` is huge.
+    furthest = Variable(staged(0, least.element, 2 * TASK_LANES))
+    for row in loop(0, rows):
+        count, own = load(numbers_at(steps), row) * per_step, advanced(numbers_at(integers), row * width)
+        for start in loop(0, whole := count & -furthest.lanes, furthest.lanes):
+            furthest.value = lanewise("umax", furthest.value, load(own, Ramp(start, furthest.lanes)) - least)
+        is_left = Ramp(whole, furthest.lanes).indices() < count
+        rest = where(is_left, load(own, Ramp(whole, furthest.lanes), is_left) - least, 0)
+        furthest.value = lanewise("umax", furthest.value, rest)
+    return_if(any_lane(lanewise("umax", furthest.value, most - least) != most - least), 1)
+
+
+def longest_first(order: Value, seats: Value, lengths: Value, count: Value, tallies: Value, steps: Value) -> None:
+    """A stable sort by counting, whose k-th goes to `seats[k]`. `tallies` has room for each length up to `steps`."""
+    clear_bytes(tallies, 8 * (steps + 1))
+    order, lengths, tallies = map(numbers_at, (order, lengths, tallies))
+    for k in loop(0, count):
+        store(tallies, load(lengths, k), load(tallies, load(lengths, k)) + 1)
+    longer = Variable(staged(0, count.element))
+    for k in loop(0, steps + 1):
+        own = load(tallies, steps - k)
+        store(tallies, steps - k, longer.value)
+        longer.value += own
+    for k in loop(0, count):
+        store(order, load(numbers_at(seats), place := load(tallies, load(lengths, k))), k)
+        store(tallies, load(lengths, k), place + 1)
+
+
+def divide_entries(array: Value, count: Value, divisor: Value, dtype: str) -> None:
+    array = numbers_at(array, dtype)
+    for run in vectors_over(count, TASK_LANES):
+        store(array, run, load(array, run, run.mask) / divisor.to(array.element.pointee), run.mask)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Tasks that read and make Python's objects, and the built-in function that runs scripts of them.
+
+#: The slots start with their own address, the thread's state while it lacks the GIL, and the call's arguments.
+MOST_ARGUMENTS = 6
+SLOT_OF_SLOTS, SLOT_OF_THREAD, FIRST_ARGUMENT = range(FROM_BUFFERS, FROM_BUFFERS + 3)
+FIRST_PAIR = FIRST_ARGUMENT + MOST_ARGUMENTS
+#: NumPy keeps the layout of its arrays and the table of its C functions for as long as it keeps this version.
+NUMPY_ABI = 0x02000000
+#: The places in that table of PyArray_GetNDArrayCVersion, PyArray_NewFromDescr and PyArray_SetBaseObject.
+ABI_VERSION, NEW_FROM_DESCR, SET_BASE_OBJECT = 0, 94, 282
+PY_EQ = 2
+
+
+@functools.cache
+def numpy_function(place: int) -> int:
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    umath: Any = np._core._multiarray_umath  # type: ignore[attr-defined]
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(umath._ARRAY_API, None)
+    return ctypes.c_size_t.from_address(table + 8 * place).value
+
+
+def can_handle_objects() -> bool:
+    """Objects have a longer head in a Python with no GIL, where another thread could change one as it is read."""
+    return object.__basicsize__ == 16 and ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy_function(ABI_VERSION))() == NUMPY_ABI
+
+
+def new_reference(thing: Value) -> Value:
+    python_api("Py_IncRef", thing, returns=ir.VoidType())
+    return thing
+
+
+def fill_slot(pair: Value, made: Value) -> None:
+    store(numbers_at(pair), 0, made)
+    return_if(made == 0, 1)
+
+
+def require_same_type(thing: Value, like: Value) -> None:
+    return_if(load(numbers_at(thing), OBJECT_TYPE) != load(numbers_at(like), OBJECT_TYPE), 1)
+
+
+def match_constant(thing: Value, like: Value) -> None:
+    with when(thing != like):
+        require_same_type(thing, like)
+        return_if(Value(python_api("PyObject_RichCompareBool", thing, like, PY_EQ, returns=INT32)) != 1, 1)
+
+
+def match_dict(thing: Value, like: Value, size: Value) -> None:
+    require_same_type(thing, like)
+    return_if(Value(python_api("PyDict_Size", thing)) != size, 1)
+
+
+def take_object(pair: Value, thing: Value) -> None:
+    fill_slot(pair, new_reference(thing))
+
+
+def take_member(pair: Value, container: Value, key: Value, kind: Value) -> None:
+    """It must have that exact type, unless `kind` is 0. A float's number follows its head, and so does NumPy's."""
+    member = Value(python_api("PyDict_GetItemWithError", container, key))
+    fill_slot(pair, new_reference(member))
+    return_if((kind != 0) & (load(numbers_at(member), OBJECT_TYPE) != kind), 1)
+    store(numbers_at(pair), 1, member + object.__basicsize__)
+
+
+def locate_numbers(pair: Value) -> None:
+    store(numbers_at(pair), 1, load(numbers_at(load(numbers_at(pair))), ARRAY_DATA))
+
+
+def locate_items(pairs: Value, arrays: Value, count: Value) -> None:
+    for k in loop(0, count):
+        array = numbers_at(Value(python_api("PyTuple_GetItem", arrays, k)))
+        store(numbers_at(pairs), 2 * k + 1, load(array, ARRAY_DATA))
+
+
+def match_array(pair: Value, kind: Value, dtype: Value, flags: Value, rank: Value, shape: Value) -> None:
+    array = numbers_at(load(numbers_at(pair)))
+    return_if(load(array, OBJECT_TYPE) != kind, 1)
+    has_flags = int_field(array, ARRAY_FLAGS) & flags == flags
+    return_if((load(array, ARRAY_DTYPE) != dtype) | (int_field(array, ARRAY_RANK) != rank) | ~has_flags, 1)
+    for k in loop(0, rank):
+        return_if(load(numbers_at(load(array, ARRAY_SHAPE)), k) != load(numbers_at(shape), k), 1)
+    locate_numbers(pair)
+
+
+def call_python(words: Value) -> None:
+    """The words are the pair, the function, the number of its arguments, and those."""
+    made = python_api("PyObject_Vectorcall", load(words, 1), address_of(advanced(words, 3)), load(words, 2), 0)
+    fill_slot(load(words, 0), Value(made))
+
+
+def make_array(
+    pair: Value, new: Value, set_base: Value, kind: Value, dtype: Value, rank: Value, shape: Value, *view: Value
+) -> None:
+    """`view` has the array that owns its numbers and their address, or zeros. NumPy takes over both references."""
+    (base, data), null = view, staged(0, INT64)
+    flags = (base != 0).to(INT32) * IS_WRITEABLE
+    fill_slot(pair, array := call_at(new, kind, new_reference(dtype), rank.to(INT32), shape, null, data, flags, null))
+    locate_numbers(pair)
+    with when(base != 0):
+        return_if(call_at(set_base, array, new_reference(base)).to(INT32) != 0, 1)
+
+
+def make_float(pair: Value, place: Value, dtype: str) -> None:
+    fill_slot(pair, Value(call_llvm("PyFloat_FromDouble", INT64, load(numbers_at(place, dtype)).to(FLOAT64).llvm)))
+
+
+def set_members(setter: str, made: Value, words: Value) -> None:
+    for k in loop(0, load(words, 2)):
+        failed = python_api(setter, made, load(words, 2 * k + 3), load(words, 2 * k + 4), returns=INT32)
+        return_if(Value(failed) != 0, 1)
+
+
+def make_dict(words: Value) -> None:
+    """The words are the pair, a dict with the same keys, their number, and then each key and its value."""
+    fill_slot(load(words, 0), made := Value(python_api("PyDict_Copy", load(words, 1))))
+    set_members("PyDict_SetItem", made, words)
+
+
+def make_instance(words: Value) -> None:
+    """The same for a class and its attributes, with no call of `__init__`."""
+    fill_slot(load(words, 0), made := Value(python_api("PyType_GenericAlloc", load(words, 1), 0)))
+    set_members("PyObject_SetAttr", made, words)
+
+
+def release_gil(slot: Value) -> None:
+    store(numbers_at(slot), 0, Value(python_api("PyEval_SaveThread")))
+
+
+def regain_gil(thread: Value) -> None:
+    python_api("PyEval_RestoreThread", thread, returns=ir.VoidType())
+
+
+def post_share(words: Value) -> None:
+    """The words are a mailbox, the number of those that follow, and a kernel with its own."""
+    mailbox = numbers_at(load(words, 0))
+    for k in loop(0, load(words, 1)):
+        store(mailbox, MAIL_KERNEL + k, load(words, 2 + k))
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def join_share(mailbox: Value) -> None:
+    watch_mailbox([numbers_at(mailbox)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+def first_that_fits(_: Value, objects: Value, count: Value) -> None:
+    """A built-in function of (table, held, slowly, *arguments). It gives the last object of the first script to end.
+
+    The table has the most slots that a script needs, and then each script with its own number. If all stop, `slowly`
+    makes the call.
+    """
+    array, arguments, count = numbers_at(load(objects, 0)), advanced(objects, 3), count - 3
+    table = numbers_at(load(array, ARRAY_DATA))
+    slots = on_stack(load(table))
+    store(slots, SLOT_OF_SLOTS, address_of(slots))
+    with when(count <= MOST_ARGUMENTS):
+        for k in loop(0, MOST_ARGUMENTS):
+            # One that is missing stands as the table, which matches nothing.
+            store(slots, FIRST_ARGUMENT + k, address_of(array))
+            with when(k < count):
+                store(slots, FIRST_ARGUMENT + k, load(arguments, k))
+        for row in loop(1, load(numbers_at(load(array, ARRAY_SHAPE))), 2):
+            end = load(table, row + 1)
+            for k in loop(FIRST_PAIR, end, 2):
+                store(slots, k, 0)
+            fault = run_script(numbers_at(load(table, row)), slots)
+            for k in loop(FIRST_PAIR, end - 2 * (fault == 0).to(INT64), 2):
+                python_api("Py_DecRef", load(slots, k), returns=ir.VoidType())
+            return_if(fault == 0, load(slots, end - 2))
+            return_if(Value(python_api("PyErr_Occurred")) != 0, 0)
+    emitter().ret(python_api("PyObject_Vectorcall", load(objects, 2), address_of(arguments), count, 0))
+
+
+@functools.cache
+def script_chooser() -> Any:
+    return builtin_function(small_function(first_that_fits, FASTCALL_TYPE))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+
+    `watch` is `watch_mailbox`, compiled.
+    """
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
+        arguments = weakref.ref(self, self.alarm.put), self.alarm
+        try:
+            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
+        except RuntimeError:
+            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
+            self.has_thread = False
+
+    @staticmethod
+    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
+        while worker := reference():
+            worker.is_asleep = False
+            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
+            worker.is_asleep = True
+            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
+                del worker
+                alarm.get()
+
+    def post(
+        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
+    ) -> None:
+        arrays = (*flat, self.workspace, self.mailbox)
+        self.held = arrays, team
+        kernel(arrays, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        only_waits = not may_take_over and self.has_thread
+        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through all of it, or with a team.
+
+#: Room in a mailbox for all but an entry point's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+SMALL_WORKSPACE_BYTES = 2**22
+
+
+def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
+    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
+    require_memory(needed * threads)
+    return np.zeros(needed, np.uint8)
+
+
+@np.errstate(all="ignore")
+def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
+    for own in others:
+        for place in places:
+            flat[place] += own[place]
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
+        # The forward phase of a pullback has the inputs of one entry point and the results of another.
+        each = model.entry_points.values()
+        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
+        try:
+            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = new_workspace(needed)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if is_small:
+            pool.small_workspaces.append(workspace)
+        elif needed <= launch.most_kept_bytes:
+            pool.leave(pool.workspaces, workspace)
+
+    def run_shares(
+        self,
+        launch: Launch,
+        flat: list[np.ndarray],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker] = (),
+        parts: Sequence[np.ndarray] = (),
+        tapes: Sequence[np.ndarray] = (),
+    ) -> None:
+        """No more shares run at once than there are processors. Their sums are added in order all the same.
+
+        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
+        """
+        is_long, deadline = not launch.is_brief(shares), time.monotonic() + BEARABLE_SECONDS
+        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
+        for start in range(0, len(shares), launch.processors):
+            some, others = shares[start : start + launch.processors], []
+            # All but the first share leave out the penalty, and add into arrays of their own.
+            for share in range(max(start, 1), start + len(some)):
+                others.append(own := flat.copy())
+                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                for place in pooled:
+                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
+                for place in launch.penalties:
+                    own[place] = self.zero
+            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
+            add_shares(flat, others, launch.private)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+
+    def _run_at_once(
+        self,
+        launch: Launch,
+        flats: list[list[np.ndarray]],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker],
+        is_long: bool,
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        workers, pool = [], self.pool
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
+                # It is listed before it starts, so that no interrupt can come between the two.
+                workers.append(worker := self.free_worker())
+                if len(worker.workspace) < needed:
+                    worker.workspace = new_workspace(needed, len(shares) - k)
+                worker.post(kernel, flats[k], *shares[k], team)
+            if not is_long:
+                self.run_here(launch, flats[0], *shares[0])
+            for worker in workers:
+                worker.join(not is_long)
+        except BaseException:
+            flats[0][launch.stop_place][0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                workers += team
+            for worker in reversed(workers):
+                if worker.held is None and worker.has_thread:
+                    if len(worker.workspace) > launch.most_kept_bytes:
+                        worker.workspace = NO_WORKSPACE
+                    pool.leave(pool.workers, worker)
+
+    def lend_worker(self) -> Worker:
+        """For a script, which posts to its mailbox and waits for the end."""
+        if (worker := self.free_worker()).is_asleep:
+            worker.alarm.put(None)
+        return worker
+
+    def take_back(self, worker: Worker) -> None:
+        if worker.has_thread:
+            self.pool.leave(self.pool.workers, worker)
+
+    def free_worker(self) -> Worker:
+        try:
+            worker = self.pool.workers.pop()[1]
+        except IndexError:
+            worker = None
+        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
+        if worker and worker.words >= self.words:
+            return worker
+        name = f"watch_mailbox_{self.model.fingerprint}"
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Scripts that take Python's objects and give new ones. They release the GIL for their kernel alone.
+
+#: The threads that can each keep their scratch for the next call.
+KEPT_SCRATCHES = 7
+#: Linking a script takes a thread, and none can start while Python exits.
+NO_SCRIPT = (NeedsPython, RuntimeError)
+
+
+def numbers_of(thing: Place) -> Place:
+    """Where those of an array or a float lie."""
+    return Place(thing.base + 1)
+
+
+def slot_address(slot: int) -> Place:
+    return Place(SLOT_OF_SLOTS, 8 * slot)
+
+
+class ObjectScript(Script):
+    """The place of an object is its address. The last one that it makes is its result."""
+
+    address: int
+    most_scratch_bytes = SMALL_WORKSPACE_BYTES
+
+    def __init__(self, threads: Threads) -> None:
+        needs_python_unless(can_handle_objects())
+        super().__init__()
+        self.threads, self.slots = threads, FIRST_PAIR
+
+    def kept(self, thing: Any) -> Place:
+        self.held.append(thing)
+        return Place(FROM_ZERO, id(thing))
+
+    def _new(self, task: Any, *words: Place | int, **constants: Any) -> Place:
+        self.add(task, slot_address(self.slots), *words, **constants)
+        self.slots += 2
+        return Place(self.slots - 2)
+
+    def _shape(self, like: np.ndarray) -> tuple[int, Place]:
+        return like.ndim, self.constant(np.array(like.shape, np.int64))
+
+    def require_equal(self, thing: Place, like: Any) -> None:
+        self.add(match_constant, thing, self.kept(list(like) if type(like) is list else like))
+
+    def require_array(self, thing: Place, like: np.ndarray, is_contiguous: bool = True) -> None:
+        """With the dtype and the shape of `like`."""
+        kinds = self.kept(np.ndarray), self.kept(like.dtype)
+        self.add(match_array, slot_address(thing.base), *kinds, IS_C_CONTIGUOUS * is_contiguous, *self._shape(like))
+
+    def members(self, thing: Place, like: Mapping[str, Any], of_any_type: str = "") -> dict[str, Place]:
+        """Those of a plain dict, which must have the keys of `like` and values of the same types."""
+        self.add(match_dict, thing, self.kept({}), len(like))
+        return {
+            key: self._new(take_member, thing, self.kept(key), 0 if key == of_any_type else self.kept(type(member)))
+            for key, member in like.items()
+        }
+
+    def owned(self, thing: Place) -> Place:
+        """The same object, in a pair of slots."""
+        return self._new(take_object, thing)
+
+    def items(self, arrays: Place, count: int) -> list[Place]:
+        """Where the numbers of each array in a tuple lie. Nothing is checked."""
+        self.add(locate_items, slot_address(self.slots), arrays, count)
+        self.slots += 2 * count
+        return [numbers_of(Place(slot)) for slot in range(self.slots - 2 * count, self.slots, 2)]
+
+    def called(self, function: Callable[..., Any], *arguments: Place) -> Place:
+        return self._new(Task(call_python), self.kept(function), len(arguments), *arguments)
+
+    def array(self, like: np.ndarray, owner: Place | None = None, offset: int = 0) -> Place:
+        """An empty one, or a view that starts so many bytes into its owner."""
+        functions = map(numpy_function, (NEW_FROM_DESCR, SET_BASE_OBJECT))
+        view = (owner, numbers_of(owner).after(offset)) if owner else (0, 0)
+        return self._new(
+            make_array, *functions, self.kept(np.ndarray), self.kept(like.dtype), *self._shape(like), *view
+        )
+
+    def number(self, place: Place, dtype: np.dtype) -> Place:
+        return self._new(make_float, place, dtype=dtype.name)
+
+    def dictionary(self, members: Mapping[str, Place]) -> Place:
+        return self._filled(make_dict, dict.fromkeys(members), members)
+
+    def instance(self, kind: type, **attributes: Place) -> Place:
+        return self._filled(make_instance, kind, attributes)
+
+    def _filled(self, make: Callable[..., None], pattern: Any, members: Mapping[str, Place]) -> Place:
+        items = [word for key, member in members.items() for word in (self.kept(key), member)]
+        return self._new(Task(make), self.kept(pattern), len(members), *items)
+
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """Each on a thread. No task can stop the script while it lacks the GIL."""
+        workers = [self.called(self.threads.lend_worker) for _ in tasks[1:]]
+        mailboxes = [self.called(operator.attrgetter("mailbox"), worker) for worker in workers]
+        for mailbox in mailboxes:
+            self.add(locate_numbers, slot_address(mailbox.base))
+        self.add(release_gil, slot_address(SLOT_OF_THREAD))
+        for mailbox, task in zip(mailboxes, tasks[1:], strict=True):
+            self.add(Task(post_share), numbers_of(mailbox), len(task), *task)
+        self.add(*tasks[0])
+        for mailbox in mailboxes:
+            self.add(join_share, numbers_of(mailbox))
+        self.add(regain_gil, Place(SLOT_OF_THREAD))
+        for worker in reversed(workers):
+            self.called(self.threads.take_back, worker)
+
+    def finish(self) -> None:
+        needs_python_unless(self.scratch_bytes <= self.most_scratch_bytes)
+        self.address = self.sealed(once_in_process("spares of scripts", lambda: new_spares(KEPT_SCRATCHES)))
+
+
+def trying_scripts(scripts: list[ObjectScript], slowly: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that gives the result of the first of these to end, or else that of `slowly`."""
+    rows = [word for script in scripts for word in (script.address, script.slots)]
+    return functools.partial(script_chooser(), np.array([max(rows[1::2]), *rows], np.int64), scripts, slowly)
+
+
+def ran_as_script(threads: Threads, launch: Launch, flat: list[Any], shares: Any, tapes: Sequence[Any]) -> bool:
+    """Brief shares that keep coming are handed out by a script, in a tenth of the time that Python takes."""
+    if run := launch.scripts.get(key := tuple(shares)):
+        return run((*flat, *tapes[1:])) is None
+    launch.repeats[key] = repeats = launch.repeats.get(key, 0) + 1
+    if repeats == CALLS_TO_A_SCRIPT and 1 < len(shares) <= launch.processors and launch.is_brief(shares):
+        with contextlib.suppress(*NO_SCRIPT):
+            script, count = ObjectScript(threads), len(flat)
+            places = script.items(Place(FIRST_ARGUMENT), count + len(tapes[1:]))
+            script.add_shares(launch, flat, places[:count], shares, places[count:])
+            script.finish()
+            launch.scripts[key] = trying_scripts([script], lambda _: False)
+    return False
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -12650,9 +13161,6 @@ def report_from_numba(context: Any, builder: ir.IRBuilder, kernel: ir.Value, fau
 HEAD_TASK, HEAD_SCRIPT, HEAD_LENGTH, HEAD_ARRAY, HEAD_DTYPE = range(5)
 #: The faults of x and grad.
 WRONG_LENGTH, WRONG_STRIDE = -2, -3
-#: More words of NumPy's `PyArrayObject`, and one of its flags.
-ARRAY_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
-IS_WRITEABLE = 0x400
 
 
 def run_on_vectors(head: Value, loss: Value, *vectors: Value, dtype: str) -> Value:
@@ -12683,8 +13191,8 @@ def kernel_from_python(_: Value, objects: Value, count: Value) -> None:
     pass_on_if(count != 4)
     for k in (0, 1):
         array = numbers_at(load(objects, 2 + k))
-        pass_on_if(load(array, ARRAY_TYPE) != load(head, HEAD_ARRAY))
-        rank, flags = (load(numbers_at(address_of(array) + 8 * at, "int32")) for at in (ARRAY_RANK, ARRAY_FLAGS))
+        pass_on_if(load(array, OBJECT_TYPE) != load(head, HEAD_ARRAY))
+        rank, flags = int_field(array, ARRAY_RANK), int_field(array, ARRAY_FLAGS)
         is_protected = flags & IS_WRITEABLE * k != IS_WRITEABLE * k
         pass_on_if((load(array, ARRAY_DTYPE) != load(head, HEAD_DTYPE)) | (rank != 1) | is_protected)
         store(words, 2 + 3 * k, load(array, ARRAY_DATA))
@@ -12734,7 +13242,7 @@ class FlatCall:
             pieces[-1][2] += place.stop - place.start
         for to, start, count in pieces:
             self.script.add(copy_bytes, grad.after(to * size), sums.after(start * size), count * size)
-        task = task_address(run_on_vectors, 8, dtype=plan.dtype.name)
+        (task,) = task_addresses([Task(run_on_vectors, 8, (("dtype", plan.dtype.name),))])
         self.head = np.array([task, self.script.sealed(), self.length, id(np.ndarray), id(self.dtype)], np.int64)
 
     def carefully(self, x: Any, grad: Any, /) -> float:
@@ -12797,198 +13305,413 @@ class ObjectiveKernel(functools.partial):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+# Writes a call as a script that gives the bits that the module's Python does.
 
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
+#: A later start than this is left to Python, by the dtype's size in bytes.
+LATEST_START = {4: 2**23, 8: 2**30}
+#: Options that reach a kernel only through its plan and its constants, and what those become.
+FIXED_OPTIONS = ("steps", "threads", "samples", "duration", "training", "tolerance")
+FIXED_INPUTS = ("step:dt", "option:training")
 
 
-class Worker:
-    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+class ScriptWriter:
+    """`forward` is a plan on the call's arguments. The model must have no pools, differences or mesh."""
 
-    `watch` is `watch_mailbox`, compiled.
-    """
+    def __init__(self, interface: Any, forward: Plan, script: Script) -> None:
+        self.interface, self.forward, self.script = interface, forward, script
+        #: Stand-ins for the arrays, and where their values and the "call:seed" lie in the types that a kernel takes.
+        self.blanks: dict[str, np.ndarray] = {}
+        self.places: dict[str, Place] = {}
+        needs_python_unless(forward.model.is_random or not forward.is_sampled)
 
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
-        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
-        arguments = weakref.ref(self, self.alarm.put), self.alarm
+    def require_plain(self, has_seed: bool) -> None:
+        """That the module's Python looks at no values but those that `take` does."""
+        plan, model = self.forward, self.forward.model
+        needs_python_unless(not any(model.fields[key].uniform for key in plan.given))
+        needs_python_unless(
+            not (plan.lengths and (plan.end_to_end))
+        )
+        needs_python_unless(not (plan.resumed and (model.has_duration or has_seed)))
+        needs_python_unless(plan.rows and all(plan.steps_on.values()))
+
+    def take(self, arrays: Mapping[str, tuple[Place, Any]]) -> None:
+        """Each by key: its place, and something that has its shape and dtype."""
+        for key in sorted(arrays, key=lambda key: key not in self.forward.lengths.values()):
+            place, like = arrays[key]
+            self._take(key, place, like.shape, like.dtype)
+
+    def _take(self, key: str, place: Place, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        plan, size = self.forward, math.prod(shape)
+        if key in plan.lengths.values():
+            needs_python_unless(size == plan.examples)
+            limits: Any = 1, plan.steps
+        elif key in plan.resumed:
+            limits = 0, LATEST_START[plan.dtype.itemsize]
+        else:
+            limits = (0, plan.indices[key] - 1) if key in plan.indices else None
+        wanted = INDEX_TYPE if limits else plan.dtype
+        self.blanks[key] = np.full(shape, limits[1], wanted) if limits else np.zeros(shape, wanted)
+        if limits or dtype != wanted:
+            needs_python_unless(dtype in (np.int32, np.int64))
+            place, exact = self.converted(place, size, dtype, INDEX_TYPE), EXACT_UP_TO[plan.dtype.itemsize]
+            self._require_range(key, place, *(limits or (-exact, exact)))
+            place = self.converted(place, size, INDEX_TYPE, wanted)
+        self.places[key] = place
+
+    def _require_range(self, key: str, place: Place, least: int, most: int) -> None:
+        """Padding may hold anything."""
+        plan, size = self.forward, self.blanks[key].size
+        if plan.lengths and key in plan.batched and plan.per(key) == PER_STEP and key in plan.indices:
+            width, lengths = size // plan.examples, self.places["lengths"]
+            self.script.add(require_range, place, plan.examples, width, lengths, width // plan.steps, least, most)
+        else:
+            self.require_all_in(place, size, least, most)
+
+    def require_all_in(self, place: Place, size: int, least: int, most: int) -> None:
+        self.script.add(require_range, place, 1, size, self.integer(size), 1, least, most)
+
+    def integer(self, number: int) -> Place:
+        return self.script.constant(np.array(number, INDEX_TYPE))
+
+    def converted(self, place: Place, size: int, of: np.dtype, to: np.dtype, into: Place | None = None) -> Place:
+        if of != to:
+            into = into or self.script.scratch(size * to.itemsize)
+            self.script.add(convert_entries, into, place, size, to=to.name, of=of.name)
+        elif into:
+            self.script.add(copy_bytes, into, place, size * to.itemsize)
+        return into or place
+
+    def rehearse(self, act: Callable[[Any], Any]) -> tuple[Run, Any]:
+        """The one run of a kernel that `act(interface)` comes to, and what that gives."""
+        rehearsal = Rehearsal(self.interface)
         try:
-            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
-        except RuntimeError:
-            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
-            self.has_thread = False
+            with np.errstate(all="ignore"):
+                given = act(rehearsal.interface)
+        except ValueError:
+            # The true values may pass.
+            raise NeedsPython from None
+        needs_python_unless(len(rehearsal.runs) == 1)
+        needs_python_unless(not any(key.startswith("watch:") for key in rehearsal.runs[0].results))
+        return rehearsal.runs[0], given
 
-    @staticmethod
-    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
-        while worker := reference():
-            worker.is_asleep = False
-            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
-            worker.is_asleep = True
-            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
-                del worker
-                alarm.get()
+    def launch_of(self, run: Run) -> Launch:
+        engine = (self.interface if run.plan.model is self.interface.model else self.interface.completed()).engine
+        launch = engine.launch(run.plan, run.order is not None)
+        shares = launch.shares_of(run.rows)
+        # Teams, and the wait that Ctrl-C can end, are Python's.
+        needs_python_unless(launch.team == 1 and launch.is_brief(shares))
+        needs_python_unless(run.plan.directions == 1 and (len(shares) == 1 or self.can_share(launch, shares)))
+        return launch
 
-    def post(
-        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
-    ) -> None:
-        arrays = (*flat, self.workspace, self.mailbox)
-        self.held = arrays, team
-        kernel(arrays, first, count)
-        self._wake()
+    def can_share(self, launch: Launch, shares: Any) -> bool:
+        raise NotImplementedError
 
-    def engage(self, is_engaged: bool) -> None:
-        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
-        self.mailbox[MAIL_ENGAGED] = is_engaged
-        if is_engaged:
-            self._wake()
+    def inputs_of(self, launch: Launch, run: Run) -> dict[str, Place]:
+        """Those of the kernel that are not constant."""
+        plan, script, found = run.plan, self.script, {}
+        by_identity = {id(blank): self.places[key] for key, blank in self.blanks.items()}
+        for key in plan.entry_point.inputs:
+            array = run.arrays[key]
+            if key in plan.resumed:
+                found[key] = self.converted(self.places[key], array.size, INDEX_TYPE, array.dtype)
+            elif id(array) in by_identity:
+                found[key] = by_identity[id(array)]
+            else:
+                is_fixed = key in FIXED_INPUTS or (key.startswith("weight:") and "cotangent:loss" not in self.blanks)
+                needs_python_unless(is_fixed or array is plan.defaults.get(key))
+        if run.order is not None:
+            order, tallies = script.scratch(8 * plan.examples), script.scratch(8 * (plan.steps + 1))
+            dealt, _ = launch.shared_out(np.arange(plan.examples), run.samples, launch.shares_of(run.rows))
+            seats = script.constant(np.argsort(dealt))
+            script.add(longest_first, order, seats, self.places["lengths"], plan.examples, tallies, plan.steps)
+            found |= {"call:order": order, "lengths": self.places["lengths"]}
+        if (plan.model.is_random or plan.model.has_dropout) and "call:seed" in self.places:
+            found["call:window"] = window = script.scratch((fixed := run.arrays["call:window"]).nbytes)
+            script.add(copy_bytes, window, script.constant(fixed), fixed.nbytes)
+            script.add(copy_bytes, window.after(8 * PLACE_OF_SEED), self.places["call:seed"], 8)
+        return found
 
-    def _wake(self) -> None:
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        # A thread with no share of its own does not poll, since that would take a core from one that has.
-        only_waits = not may_take_over and self.has_thread
-        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
+    def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place]) -> dict[str, Place]:
+        """With its checks, and its means over samples. Gives the places of all its arrays."""
+        plan, found = run.plan, self.script.add_run(launch, run, places, run.plan.checks)
+        if plan.entry_name != "pullback" and plan.samples > 1:
+            for key, total in ({key: run.results[key] for key in plan.added} | {"call:sums": run.sums}).items():
+                self.script.add(divide_entries, found[key], total.size, plan.samples, dtype=total.dtype.name)
+        return found
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Runs a kernel: on this thread, on several that each take their own rows through all of it, or with a team.
+# A call that keeps coming with the same types, shapes and options gets a script, and from then on skips Python.
 
-#: Room in a mailbox for all but an entry point's inputs and results, and for the arguments of any task of a team.
-SPARE_WORDS = 16
-#: How long Ctrl-C may have to wait.
-BEARABLE_SECONDS = 0.25
-SMALL_WORKSPACE_BYTES = 2**22
-
-
-def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
-    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
-    require_memory(needed * threads)
-    return np.zeros(needed, np.uint8)
+#: One call in so many is noted, and a kind of call that is noted twice gets a script.
+CALLS_TO_A_NOTE, MOST_NOTES = CALLS_TO_A_SCRIPT // 2, 256
+#: Each is tried in turn, the newest first.
+MOST_SHORTCUTS = 12
+#: The options that hold arrays, with the role of their keys.
+GROUP_ROLES = {"state": "start:", "noise": "noise:"}
 
 
-@np.errstate(all="ignore")
-def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
-    for own in others:
-        for place in places:
-            flat[place] += own[place]
+def kind_of_argument(given: Any, key: Any = None) -> Any:
+    """All that a script takes to stay the same. `key` is the one that it has in a dict."""
+    if type(given) is dict:
+        return tuple((name, kind_of_argument(member, name)) for name, member in given.items())
+    if type(given) is np.ndarray:
+        return id(given.dtype), given.shape, given.flags.c_contiguous
+    return repr(given) if (key is None or key in FIXED_OPTIONS) and is_constant(given) else type(given)
 
 
-class Threads:
-    def __init__(self, model: Description) -> None:
-        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
-        # The forward phase of a pullback has the inputs of one entry point and the results of another.
-        each = model.entry_points.values()
-        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
+def is_constant(given: Any) -> bool:
+    if type(given) in (tuple, list):
+        return all(type(name) is str for name in given)
+    return given is None or type(given) is str or type(given) in NUMBER_TYPES
 
-    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
-        try:
-            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = new_workspace(needed)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if is_small:
-            pool.small_workspaces.append(workspace)
-        elif needed <= launch.most_kept_bytes:
-            pool.leave(pool.workspaces, workspace)
 
-    def run_shares(
-        self,
-        launch: Launch,
-        flat: list[np.ndarray],
-        shares: list[tuple[int, int]],
-        team: Sequence[Worker] = (),
-        parts: Sequence[np.ndarray] = (),
-        tapes: Sequence[np.ndarray] = (),
-    ) -> None:
-        """No more shares run at once than there are processors. Their sums are added in order all the same.
+def with_own_dicts(arguments: Iterable[Any]) -> list[Any]:
+    """A call takes the options out of its inputs."""
+    return [dict(own) if type(own) is dict else own for own in arguments]
 
-        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
-        """
-        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
-        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
-        for start in range(0, len(shares), launch.processors):
-            some, others = shares[start : start + launch.processors], []
-            # All but the first share leave out the penalty, and add into arrays of their own.
-            for share in range(max(start, 1), start + len(some)):
-                others.append(own := flat.copy())
-                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
-                for place in pooled:
-                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
-                for place in launch.penalties:
-                    own[place] = self.zero
-            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
-            add_shares(flat, others, launch.private)
-        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
-            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
-            launch.most_rows_at_once = shares[0][1]
 
-    def _run_at_once(
-        self,
-        launch: Launch,
-        flats: list[list[np.ndarray]],
-        shares: list[tuple[int, int]],
-        team: Sequence[Worker],
-        is_long: bool,
-    ) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        workers, pool = [], self.pool
-        try:
-            for worker in team:
-                worker.engage(True)
-            for k in range(not is_long, len(shares)):
-                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
-                # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(worker := self.free_worker())
-                if len(worker.workspace) < needed:
-                    worker.workspace = new_workspace(needed, len(shares) - k)
-                worker.post(kernel, flats[k], *shares[k], team)
-            if not is_long:
-                self.run_here(launch, flats[0], *shares[0])
-            for worker in workers:
-                worker.join(not is_long)
-        except BaseException:
-            flats[0][launch.stop_place][0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in team:
-                worker.engage(False)
-            # After a second interrupt a kernel may still be running, and then its threads are never used again.
-            if team and all(worker.held is None for worker in workers):
-                workers += team
-            for worker in reversed(workers):
-                if worker.held is None and worker.has_thread:
-                    if len(worker.workspace) > launch.most_kept_bytes:
-                        worker.workspace = NO_WORKSPACE
-                    pool.leave(pool.workers, worker)
+def plain_reals(dtype: np.dtype, given: Any) -> np.ndarray | None:
+    return None if (array := plain_array(given, dtype)) is None else np.asarray(array, order="C")
 
-    def free_worker(self) -> Worker:
-        try:
-            worker = self.pool.workers.pop()[1]
-        except IndexError:
-            worker = None
-        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
-        if worker and worker.words >= self.words:
-            return worker
-        name = f"watch_mailbox_{self.model.fingerprint}"
-        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
+
+def plain_integers(given: Any) -> np.ndarray | None:
+    """An unsigned one that wraps around is out of range."""
+    return array.astype(INDEX_TYPE, order="C") if (array := np.asarray(given)).dtype.kind in "iub" else None
+
+
+def seed_as_array(seed: Any) -> np.ndarray:
+    return np.array(seed_bits(seed), INDEX_TYPE)
+
+
+class ShortcutWriter(ScriptWriter):
+    script: ObjectScript
+    #: The arrays of a call of this kind, as a plan takes them.
+    prepared: dict[str, Any]
+    #: Whether a script has only the room that recent calls needed, so that it is written anew if it keeps stopping.
+    can_be_outgrown = False
+
+    def __init__(self, interface: Any, plan: Any) -> None:
+        super().__init__(interface, plan, ObjectScript(interface.engine.threads))
+        needs_python_unless(not plan.is_large)
+        #: The arrays by key, each as an object of the script's and as it came in the call that this one follows.
+        self.objects: dict[str, Place] = {}
+        self.examples: dict[str, Any] = {}
+        #: The new arrays that the kernel writes, by key.
+        self.owners: dict[str, Place] = {}
+
+    def can_share(self, launch: Launch, shares: Any) -> bool:
+        return len(shares) <= launch.processors
+
+    def constant(self, thing: Place, given: Any) -> None:
+        needs_python_unless(is_constant(given))
+        self.script.require_equal(thing, given)
+
+    def members(self, thing: Place, given: Any, of_any_type: str = "") -> dict[str, Place]:
+        needs_python_unless(type(given) is dict and all(type(key) is str for key in given))
+        return self.script.members(thing, given, of_any_type)
+
+    def note_array(self, key: str, thing: Place, given: Any) -> None:
+        needs_python_unless(type(given) is np.ndarray or type(given) in NUMBER_TYPES)
+        if type(given) is np.ndarray:
+            self.script.require_array(thing, given, given.flags.c_contiguous)
+        self.objects[key], self.examples[key] = thing, given
+
+    def take_arrays(self) -> None:
+        """What a kernel cannot read as it is, Python converts. That comes last, when the call is known to fit."""
+        plan = self.forward
+        for key, given in self.examples.items():
+            is_whole = key in plan.indices or key in plan.lengths.values() or key in plan.resumed
+            dtype, own = INDEX_TYPE if is_whole else plan.dtype, np.asarray(given)
+            if own.dtype != dtype or not own.flags.c_contiguous or (is_whole and own is not given):
+                convert: Any = plain_integers if is_whole else functools.partial(plain_reals, dtype)
+                needs_python_unless((own := convert(given)) is not None)
+                self.objects[key] = self.script.called(convert, self.objects[key])
+                self.script.require_array(self.objects[key], own)
+            self.examples[key] = own
+        self.take({key: (numbers_of(thing), self.examples[key]) for key, thing in self.objects.items()})
+
+    def inputs_of_objective(self, run: Run, parameters: dict[str, Place]) -> dict[str, Place]:
+        """Those of the kernel that are not constant."""
+        return parameters
+
+    def run_into_new_arrays(self, run: Run, places: Mapping[str, Place]) -> None:
+        for key, array in (run.results | {"call:sums": run.sums}).items():
+            self.owners[key] = self.script.array(array)
+        written = {key: numbers_of(owner) for key, owner in self.owners.items()}
+        self.add_run(self.launch_of(run), run, {**places, **written})
+
+    def loss(self) -> Place:
+        return self.script.number(numbers_of(self.owners["call:sums"]), self.forward.dtype)
+
+    def array_like(self, run: Run, array: Any) -> Place:
+        """The counterpart of one that the rehearsal gave."""
+        for key, result in (run.results | {"call:sums": run.sums}).items():
+            if array is result:
+                return self.owners[key]
+        needs_python_unless(type(array) is np.ndarray and array.base is run.sums and array.flags.c_contiguous)
+        return self.script.array(array, self.owners["call:sums"], array.ctypes.data - run.sums.ctypes.data)
+
+
+class PublicCallWriter(ShortcutWriter):
+    """For `Interface.call` of "forward", "gradient" or "hvp"."""
+
+    def __init__(self, interface: Any, *arguments: Any) -> None:
+        function, model = arguments[0], interface.model
+        params, *vector, inputs = (dicts := arguments[1 : 4 if function == "hvp" else 3])
+        needs_python_unless(not (vector and (model.is_random or arguments[-1])))
+        plan, self.prepared = interface.prepare("forward", params, dict(inputs))
+        needs_python_unless(type(self.prepared) is dict)
+        # With no series and no `steps=`, the greatest of the lengths settles the shapes.
+        needs_python_unless(not plan.lengths or inputs.get("steps") or not interface.series.isdisjoint(inputs))
+        super().__init__(interface, plan)
+        self.require_plain(has_seed=model.is_random or model.has_dropout)
+        things = [Place(FIRST_ARGUMENT + k) for k in range(len(arguments))]
+        for k in (0, *range(1 + len(dicts), len(arguments))):
+            self.constant(things[k], arguments[k])
+        # Calls differ most in their inputs.
+        seed, keys = self._note_inputs(things[len(dicts)], inputs)
+        groups = [self._note_parameters(*own) for own in zip(things[1:], dicts[:-1], ("", "direction:"), strict=False)]
+        self.take_arrays()
+        options = {name: inputs[name] for name in FIXED_OPTIONS if name in inputs and name not in keys}
+        blanks = [*map(self._blanks, groups), self._blanks(keys) | options, *arguments[1 + len(dicts) :]]
+        run, given = self.rehearse(lambda twin: twin.call(function, *with_own_dicts(blanks)))
+        self._take_seed(run, seed)
+        self.run_into_new_arrays(run, self.inputs_of(self.launch_of(run), run))
+        if vector:
+            self._arrays(run, given)
+        else:
+            self._result(run, given)
+
+    def _note_parameters(self, thing: Place, given: Any, role: str) -> dict[str, str]:
+        """Further keys are not read, but one could be a second spelling."""
+        members = self.members(thing, given)
+        needs_python_unless(all(name in self.interface.parameters or name.isascii() for name in members))
+        keys = {name: role + name for name in self.interface.parameters if name in given}
+        for name, key in keys.items():
+            self.note_array(key, members[name], given[name])
+        return keys
+
+    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place | None, dict[str, Any]]:
+        """Gives the seed, and the keys of the arrays as `inputs` holds them."""
+        seed, keys = None, dict[str, Any]()
+        for name, member in self.members(thing, inputs, of_any_type="seed").items():
+            if name in self.forward.shapes:
+                keys[name] = name
+                self.note_array(name, member, inputs[name])
+            elif name == "seed":
+                seed = member
+            elif name in GROUP_ROLES and inputs[name] is not None:
+                keys[name] = {own: GROUP_ROLES[name] + own for own in inputs[name]}
+                for own, part in self.members(member, inputs[name]).items():
+                    self.note_array(keys[name][own], part, inputs[name][own])
+            else:
+                needs_python_unless(name in FIXED_OPTIONS or inputs[name] is None)
+                self.constant(member, inputs[name])
+        return seed, keys
+
+    def _take_seed(self, run: Run, seed: Place | None) -> None:
+        """One that was not given is drawn only if the kernel makes some noise of its own."""
+        noises = {key for key in run.plan.entry_point.inputs if key.startswith(("noise:", "mask:"))}
+        if seed or noises.difference(run.plan.given):
+            bits = self.script.called(seed_as_array, seed or self.script.kept(None))
+            self.script.require_array(bits, seed_as_array(0))
+            self.places["call:seed"] = numbers_of(bits)
+
+    def _blanks(self, keys: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._blanks(key) if type(key) is dict else self.blanks[key] for name, key in keys.items()}
+
+    def _result(self, run: Run, given: Any) -> None:
+        needs_python_unless(type(given) is Result and given.stderr is None)
+        self.script.instance(
+            Result,
+            loss=self.script.kept(None) if given.loss is None else self.loss(),
+            grad=self._arrays(run, given.grad),
+            outputs=self._arrays(run, given.outputs),
+            state=self._arrays(run, given.state, self.forward.model.clocks),
+            stderr=self.script.kept(None),
+        )
+
+    def _arrays(self, run: Run, named: Any, clocks: tuple[str, ...] = ()) -> Place:
+        if named is None:
+            return self.script.kept(None)
+        needs_python_unless(type(named) is dict)
+        return self.script.dictionary(
+            {
+                name: self._time(name, own) if name in clocks else self.array_like(run, own)
+                for name, own in named.items()
+            }
+        )
+
+    def _time(self, clock: str, rehearsed: Any) -> Place:
+        keys = [key for key in (self.forward.lengths.get(clock), f"start:{clock}") if key in self.objects]
+        if not keys:
+            return self.script.called(rehearsed.copy) if type(rehearsed) is np.ndarray else self.script.kept(rehearsed)
+        final_time, plan = self.interface.final_time, self.forward
+        fixed = {key: array for key, array in self.prepared.items() if key.startswith("step:")}
+        return self.script.called(
+            lambda *arrays: final_time(plan, fixed | dict(zip(keys, arrays, strict=True)), clock),
+            *(self.objects[key] for key in keys),
+        )
+
+
+def objective_script(
+    interface: Any, plan: Any, arrays: dict[str, np.ndarray], kind: type[ShortcutWriter] = ShortcutWriter
+) -> Callable[[np.ndarray], Any] | None:
+    """From a flat vector of the parameters in `plan.places` to the sums. The other arrays have been checked."""
+    model = plan.model
+    with contextlib.suppress(*NO_SCRIPT):
+        writer = kind(interface, plan)
+        writer.prepared = arrays
+        run, (sums, _) = writer.rehearse(lambda twin: twin.run(plan, arrays))
+        script, size = writer.script, plan.dtype.itemsize
+        script.require_array(vector := script.owned(Place(FIRST_ARGUMENT)), np.empty(plan.columns, plan.dtype))
+        starts = {name: place.start * size for name, (place, _) in plan.places.items()}
+        parameters = {name: numbers_of(vector).after(start) for name, start in starts.items()}
+        writer.run_into_new_arrays(run, writer.inputs_of_objective(run, parameters))
+        script.owned(writer.array_like(run, sums))
+        script.finish()
+        return trying_scripts([script], lambda _: None)
+    return None
+
+
+class Shortcuts:
+    """`owner.call` starts as `slowly`, and becomes a built-in function that first tries the scripts."""
+
+    def __init__(self, owner: Any, in_python: Callable[..., Any], writer: type[ShortcutWriter]) -> None:
+        self.owner, self.in_python, self.writer = owner, in_python, writer
+        self.calls, self.period = 0, CALLS_TO_A_NOTE
+        self.notes: dict[Any, int] = {}
+        #: Each with the kind of call that it makes.
+        self.scripts: list[tuple[ObjectScript, Any]] = []
+
+    def slowly(self, *arguments: Any) -> Any:
+        self.calls += 1
+        if self.calls % self.period:
+            return self.in_python(*arguments)
+        # Only one that succeeds is noted.
+        result = self.in_python(*with_own_dicts(arguments))
+        if len(self.notes) > MOST_NOTES:
+            self.notes.clear()
+        kind = tuple(map(kind_of_argument, arguments))
+        self.notes[kind] = count = self.notes.get(kind, 0) + 1
+        if count == 2 or (self.writer.can_be_outgrown and count > 2 and count.bit_count() == 1):
+            with contextlib.suppress(*NO_SCRIPT):
+                self._add(self.writer(self.owner, *arguments).script, kind)
+        return result
+
+    def _add(self, script: ObjectScript, kind: Any) -> None:
+        script.finish()
+        scripts = [(script, kind), *(own for own in self.scripts if own[1] != kind)]
+        if len(scripts) > MOST_SHORTCUTS:
+            # With more kinds than that in turn, most scripts would be written in vain.
+            self.notes.pop(scripts.pop()[1], None)
+            self.period = 2 * self.period + 1
+        self.scripts, self.owner.call = scripts, trying_scripts([own for own, _ in scripts], self.slowly)
+
+
+def with_shortcuts(interface: Any) -> None:
+    interface.call = Shortcuts(interface, interface.call, PublicCallWriter).slowly
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -13004,7 +13727,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 class NumbaEngine:
     """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
-    objective_kernel = ObjectiveKernel
+    objective_kernel, objective_script = ObjectiveKernel, staticmethod(objective_script)
 
     def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
         self.model, self.layouts = model, layouts
@@ -13049,8 +13772,7 @@ class NumbaEngine:
         count = (plan.examples if order is None else len(order)) * samples
         shares = launch.shares.get(count) or launch.shares_of(count)
         if order is not None:
-            if 1 < len(shares) <= len(order):
-                order, shares = dealt_out(order, samples, len(shares))
+            order, shares = launch.shared_out(order, samples, shares)
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
@@ -13064,7 +13786,7 @@ class NumbaEngine:
         tapes: Sequence[np.ndarray] = ()
         if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
-        else:
+        elif parts or not ran_as_script(self.threads, launch, flat, shares, tapes):
             self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
         return sums
 
@@ -13083,259 +13805,56 @@ DESCRIPTION = Description(
     has_duration=True,
     is_random=True,
     other_spellings=(),
-    checks={
-        "check:path0": "the metric g on (x) is not finite and positive definite at the start",
-        "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more",
-        "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
-        "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
-        "check:loss": "the loss is not finite on at least {count} paths",
-        "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start",
-        "check:path1_of_hvp": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more",
-        "check:path2_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
-        "check:path3_of_hvp": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined",
-        "check:loss_of_hvp": "the loss is not finite on at least {count} paths",
-    },
+    checks={"check:path0": "the metric g on (x) is not finite and positive definite at the start", "check:path1": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss": "the loss is not finite on at least {count} paths", "check:path0_of_hvp": "the metric g on (x) is not finite and positive definite at the start", "check:path1_of_hvp": "at least {count} paths left the chart of the metric g on (x), where it is positive definite: take more steps or a shorter duration, or use coordinates that cover more", "check:path2_of_hvp": "x is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:path3_of_hvp": "frame is not finite at the end of at least {count} paths: take more steps, or keep it where its drift and diffusion are defined", "check:loss_of_hvp": "the loss is not finite on at least {count} paths"},
     watches={
-        "watch:gradient.0": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.1": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.2": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.3": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.4": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.5": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.6": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.7": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.8": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.9": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.10": Watch(
-            "swamp",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.11": Watch(
-            "swamp",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.12": Watch(
-            "swamp each",
-            ("x",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.13": Watch(
-            "swamp each",
-            ("frame",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:per_example.0": Watch(
-            "swamp each",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:per_example.1": Watch(
-            "swamp each",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:per_example.2": Watch(
-            "swamp each",
-            ("x",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:per_example.3": Watch(
-            "swamp each",
-            ("frame",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:tangent.0": Watch(
-            "swamp",
-            ("radius",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:tangent.1": Watch(
-            "swamp",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:tangent.2": Watch(
-            "swamp",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:tangent.3": Watch(
-            "swamp",
-            ("start",),
-            'frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator "difference"',
-        ),
-        "watch:gradient.0_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.1_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.2_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.3_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.4_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.5_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.6_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.7_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.8_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.9_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.10_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.11_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.12_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.13_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.14_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.15_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.16_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.17_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.18_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.19_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.20_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.21_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.22_of_hvp": Watch(
-            "swamp",
-            ("radius",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.23_of_hvp": Watch(
-            "swamp",
-            ("start",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.24_of_hvp": Watch(
-            "swamp",
-            ("start",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
-        "watch:gradient.25_of_hvp": Watch(
-            "swamp",
-            ("start",),
-            "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`",
-        ),
+        "watch:gradient.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.1": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.2": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.3": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.4": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.5": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.6": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.7": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.8": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.9": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.10": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.11": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.12": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.13": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.0": Watch("swamp each", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.1": Watch("swamp each", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.2": Watch("swamp each", ("x",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:per_example.3": Watch("swamp each", ("frame",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.0": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.1": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.2": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:tangent.3": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the gradient for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`; or give a Gaussian draw or a Wiener process the estimator \"difference\""),
+        "watch:gradient.0_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.1_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.2_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.3_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.4_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.5_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.6_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.7_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.8_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.9_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.10_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.11_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.12_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.13_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.14_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.15_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.16_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.17_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.18_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.19_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.20_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.21_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.22_of_hvp": Watch("swamp", ("radius",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.23_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.24_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
+        "watch:gradient.25_of_hvp": Watch("swamp", ("start",), "frame_bundle.py, line 29, in `x.next`: a few paths swamp the second derivatives for {name}: they come close to where the slope of this `power` is unbounded\n    x.d = frame @ dW\nFix: keep its operand clear of that place, as `sqrt(Max(v, 0) + floor)` does with a floor that is not tiny; leave {name} out of `wrt`"),
     },
     fields={
         "radius": Field("param", PER_CALL, init=1.0, lower=1e-06),
@@ -13437,16 +13956,7 @@ DESCRIPTION = Description(
                 "start:x": PER_ROW,
                 "start:frame": PER_ROW,
             },
-            sums=(
-                "loss",
-                "grad:radius",
-                "grad:start",
-                "check:path0",
-                "check:path1",
-                "check:path2",
-                "check:path3",
-                "check:loss",
-            ),
+            sums=("loss", "grad:radius", "grad:start", "check:path0", "check:path1", "check:path2", "check:path3", "check:loss"),
             results={
                 "final:x": PER_ROW,
                 "final:frame": PER_ROW,
@@ -13467,24 +13977,7 @@ DESCRIPTION = Description(
                 "watch:gradient.12": PER_ROW,
                 "watch:gradient.13": PER_ROW,
             },
-            added=(
-                "grad:x",
-                "grad:frame",
-                "watch:gradient.0",
-                "watch:gradient.1",
-                "watch:gradient.2",
-                "watch:gradient.3",
-                "watch:gradient.4",
-                "watch:gradient.5",
-                "watch:gradient.6",
-                "watch:gradient.7",
-                "watch:gradient.8",
-                "watch:gradient.9",
-                "watch:gradient.10",
-                "watch:gradient.11",
-                "watch:gradient.12",
-                "watch:gradient.13",
-            ),
+            added=("grad:x", "grad:frame", "watch:gradient.0", "watch:gradient.1", "watch:gradient.2", "watch:gradient.3", "watch:gradient.4", "watch:gradient.5", "watch:gradient.6", "watch:gradient.7", "watch:gradient.8", "watch:gradient.9", "watch:gradient.10", "watch:gradient.11", "watch:gradient.12", "watch:gradient.13"),
             work="3080",
             costs={"lanes": "2834"},
             footprint="1038",
@@ -13519,16 +14012,7 @@ DESCRIPTION = Description(
                 "watch:per_example.2": PER_ROW,
                 "watch:per_example.3": PER_ROW,
             },
-            added=(
-                "grad:radius",
-                "grad:start",
-                "grad:x",
-                "grad:frame",
-                "watch:per_example.0",
-                "watch:per_example.1",
-                "watch:per_example.2",
-                "watch:per_example.3",
-            ),
+            added=("grad:radius", "grad:start", "grad:x", "grad:frame", "watch:per_example.0", "watch:per_example.1", "watch:per_example.2", "watch:per_example.3"),
             work="2628",
             costs={"lanes": "3303"},
             footprint="970",
@@ -13550,16 +14034,7 @@ DESCRIPTION = Description(
                 "given:frame": PER_CALL,
                 "start:frame": PER_ROW,
             },
-            sums=(
-                "loss",
-                "grad:radius",
-                "grad:start",
-                "check:path0",
-                "check:path1",
-                "check:path2",
-                "check:path3",
-                "check:loss",
-            ),
+            sums=("loss", "grad:radius", "grad:start", "check:path0", "check:path1", "check:path2", "check:path3", "check:loss"),
             results={
                 "final:x": PER_ROW,
                 "final:frame": PER_ROW,
@@ -13592,15 +14067,7 @@ DESCRIPTION = Description(
                 "start:x": PER_ROW,
                 "start:frame": PER_ROW,
             },
-            sums=(
-                "grad:radius",
-                "grad:start",
-                "check:path0_of_hvp",
-                "check:path1_of_hvp",
-                "check:path2_of_hvp",
-                "check:path3_of_hvp",
-                "check:loss_of_hvp",
-            ),
+            sums=("grad:radius", "grad:start", "check:path0_of_hvp", "check:path1_of_hvp", "check:path2_of_hvp", "check:path3_of_hvp", "check:loss_of_hvp"),
             results={
                 "watch:gradient.0_of_hvp": PER_ROW,
                 "watch:gradient.1_of_hvp": PER_ROW,
@@ -13629,34 +14096,7 @@ DESCRIPTION = Description(
                 "watch:gradient.24_of_hvp": PER_ROW,
                 "watch:gradient.25_of_hvp": PER_ROW,
             },
-            added=(
-                "watch:gradient.0_of_hvp",
-                "watch:gradient.1_of_hvp",
-                "watch:gradient.2_of_hvp",
-                "watch:gradient.3_of_hvp",
-                "watch:gradient.4_of_hvp",
-                "watch:gradient.5_of_hvp",
-                "watch:gradient.6_of_hvp",
-                "watch:gradient.7_of_hvp",
-                "watch:gradient.8_of_hvp",
-                "watch:gradient.9_of_hvp",
-                "watch:gradient.10_of_hvp",
-                "watch:gradient.11_of_hvp",
-                "watch:gradient.12_of_hvp",
-                "watch:gradient.13_of_hvp",
-                "watch:gradient.14_of_hvp",
-                "watch:gradient.15_of_hvp",
-                "watch:gradient.16_of_hvp",
-                "watch:gradient.17_of_hvp",
-                "watch:gradient.18_of_hvp",
-                "watch:gradient.19_of_hvp",
-                "watch:gradient.20_of_hvp",
-                "watch:gradient.21_of_hvp",
-                "watch:gradient.22_of_hvp",
-                "watch:gradient.23_of_hvp",
-                "watch:gradient.24_of_hvp",
-                "watch:gradient.25_of_hvp",
-            ),
+            added=("watch:gradient.0_of_hvp", "watch:gradient.1_of_hvp", "watch:gradient.2_of_hvp", "watch:gradient.3_of_hvp", "watch:gradient.4_of_hvp", "watch:gradient.5_of_hvp", "watch:gradient.6_of_hvp", "watch:gradient.7_of_hvp", "watch:gradient.8_of_hvp", "watch:gradient.9_of_hvp", "watch:gradient.10_of_hvp", "watch:gradient.11_of_hvp", "watch:gradient.12_of_hvp", "watch:gradient.13_of_hvp", "watch:gradient.14_of_hvp", "watch:gradient.15_of_hvp", "watch:gradient.16_of_hvp", "watch:gradient.17_of_hvp", "watch:gradient.18_of_hvp", "watch:gradient.19_of_hvp", "watch:gradient.20_of_hvp", "watch:gradient.21_of_hvp", "watch:gradient.22_of_hvp", "watch:gradient.23_of_hvp", "watch:gradient.24_of_hvp", "watch:gradient.25_of_hvp"),
             work="11459",
             costs={"lanes": "13289"},
             footprint="3992",
@@ -13668,9 +14108,10 @@ DESCRIPTION = Description(
     },
     loss_digest="3029297c741b7103",
     sample_loss="kinked",
-    fingerprint="444734cd0423f405",
+    fingerprint="a0a4cd47d7b86e89",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,
     NumbaEngine(DESCRIPTION, lanes=LaneKernel),
 )
+with_shortcuts(INTERFACE)

@@ -137,7 +137,7 @@ def init(seed=None, **sizes):
 
 def forward(params, *, stderr=False, **inputs):
     """A Result with `loss`, `outputs` and `state`. `loss` is None if inputs that only it needs are left out."""
-    return INTERFACE.forward(params, inputs, stderr)
+    return INTERFACE.call("forward", params, inputs, stderr)
 
 
 def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
@@ -146,7 +146,7 @@ def gradient(params, *, wrt=None, per_example=False, stderr=False, **inputs):
     `wrt` names parameters (by default all), real inputs or states. With `per_example`, the gradients of parameters
     keep a batch axis and leave the penalty out.
     """
-    return INTERFACE.gradient(params, inputs, wrt, per_example, stderr)
+    return INTERFACE.call("gradient", params, inputs, wrt, per_example, stderr)
 
 
 def vjp(params, *, wrt=None, **inputs):
@@ -175,7 +175,7 @@ def hvp(params, vector, *, wrt=None, stderr=False, **inputs):
 
     With `stderr`, a pair: that dict, and one of its standard errors.
     """
-    return INTERFACE.hvp(params, vector, inputs, wrt, stderr)
+    return INTERFACE.call("hvp", params, vector, inputs, wrt, stderr)
 
 
 def objective(params, *, wrt=None, **inputs):
@@ -311,7 +311,6 @@ def gradient_lanes(kernel):
     grad_y_block = kernel.buffer(BLOCK)
     loss_sum = kernel.accumulator(SHARED)
     t28 = kernel.accumulator(SHARED)
-    d_F_sum = kernel.accumulator(SHARED)
     d_q_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t18[p] = where(r[p] == 0.0, 1.0, real(0.0))
@@ -379,9 +378,7 @@ def gradient_lanes(kernel):
                     t16 = where(seen_2, d_a_next[p], 0.0)
                     t2 = diffuse[p] != 0.0
                     t17 = t16 == 0.0
-                    d_gain = where(t17 | (v[p] == 0.0), 0.0, t16 * v[p]) + where(
-                        (t15_ == 0.0) | (t18[p] != 0.0), 0.0, t15_ * r[p]
-                    )
+                    d_gain = where(t17 | (v[p] == 0.0), 0.0, t16 * v[p]) + where((t15_ == 0.0) | (t18[p] != 0.0), 0.0, t15_ * r[p])
                     t19 = where(t2, 0.0, d_gain)
                     t20 = t19 == 0.0
                     t21 = rounded(-(t1[p] * t10[p]))
@@ -394,9 +391,7 @@ def gradient_lanes(kernel):
                     d_P_next_was[p] = d_P_next[p]
                     gain = where(t2, 1.0, t1[p])
                     t26 = rounded(2.0 * v[p])
-                    d_y[p] = d_y_ = where(t17 | (t9[p] != 0.0), 0.0, t16 * gain) + where(
-                        (t14[p] == 0.0) | (t26 == 0.0), 0.0, t14[p] * t26
-                    )
+                    d_y[p] = d_y_ = where(t17 | (t9[p] != 0.0), 0.0, t16 * gain) + where((t14[p] == 0.0) | (t26 == 0.0), 0.0, t14[p] * t26)
                     t27 = where(seen_2, 0.0, d_P_next[p]) + where(t20 | (t10[p] == 0.0), 0.0, t19 * t10[p])
                     d_P_new = t27 + d_F_
                     d_a_new = where(seen_2, 0.0, d_a_next[p]) + t16 - d_y_
@@ -405,7 +400,7 @@ def gradient_lanes(kernel):
             for p in block.points():
                 gain = where(diffuse[p] != 0.0, 1.0, t1[p])
                 t28.add(where((t15[p] == 0.0) | (t9[p] != 0.0), 0.0, t15[p] * gain), p)
-                d_F_sum.add(d_F[p], p)
+                t28.add(d_F[p], p)
                 d_q_sum.add(d_P_next_was[p], p)
                 with kernel.wanted("grad:y"):
                     grad_y_block[p] = d_y[p]
@@ -423,7 +418,7 @@ def gradient_lanes(kernel):
 
     p = kernel.call
     loss[p] = loss_sum[p]
-    grad_r[p] = t28[p] + d_F_sum[p]
+    grad_r[p] = t28[p]
     grad_q[p] = d_q_sum[p]
 
 
@@ -468,6 +463,7 @@ def per_example_lanes(kernel):
     t16 = kernel.buffer(SHARED)
     t11 = kernel.buffer(BLOCK)
     d_F = kernel.buffer(BLOCK)
+    d_P_new = kernel.buffer(POINT)
     d_P_next_was = kernel.buffer(BLOCK)
     grad_y_block = kernel.buffer(BLOCK)
     t26 = kernel.accumulator(ROW)
@@ -540,15 +536,12 @@ def per_example_lanes(kernel):
                     with kernel.wanted("grad:r", "grad:q", "grad:P"):
                         seen_2 = ~isnan(y_block_2[p])
                         t12[p] = where(seen_2, d_P_next[p], 0.0)
-                        d_P_next_was[p] = d_P_next[p]
                     with kernel.wanted("grad:r", "grad:q", "grad:y", "grad:a", "grad:P"):
                         seen_2 = ~isnan(y_block_2[p])
                         t13[p] = t13_ = where(seen_2, d_a_next[p], 0.0)
                         gain = where(diffuse[p] != 0.0, 1.0, t1[p])
                         t14 = rounded(2.0 * v[p])
-                        d_y[p] = d_y_ = where((t13_ == 0.0) | (t6[p] != 0.0), 0.0, t13_ * gain) + where(
-                            (t10[p] == 0.0) | (t14 == 0.0), 0.0, t10[p] * t14
-                        )
+                        d_y[p] = d_y_ = where((t13_ == 0.0) | (t6[p] != 0.0), 0.0, t13_ * gain) + where((t10[p] == 0.0) | (t14 == 0.0), 0.0, t10[p] * t14)
                         d_a_new = where(seen_2, 0.0, d_a_next[p]) + t13_ - d_y_
                         d_a_next[p] = d_a_new
                     with kernel.wanted("grad:r", "grad:q", "grad:P"):
@@ -566,8 +559,11 @@ def per_example_lanes(kernel):
                         d_F[p] = d_F_ = t23 + t24
                         seen_2 = ~isnan(y_block_2[p])
                         t25 = where(seen_2, 0.0, d_P_next[p]) + where(t19 | (t7[p] == 0.0), 0.0, t18 * t7[p])
-                        d_P_new = t25 + d_F_
-                        d_P_next[p] = d_P_new
+                        d_P_new[p] = t25 + d_F_
+                    with kernel.wanted("grad:q"):
+                        d_P_next_was[p] = d_P_next[p]
+                    with kernel.wanted("grad:r", "grad:q", "grad:P"):
+                        d_P_next[p] = d_P_new[p]
             for p in block.points():
                 with kernel.wanted("grad:r"):
                     gain = where(diffuse[p] != 0.0, 1.0, t1[p])
@@ -770,12 +766,11 @@ def pullback_lanes(kernel):
     d_P_next_was = kernel.buffer(BLOCK)
     grad_y_block = kernel.buffer(BLOCK)
     t26 = kernel.accumulator(SHARED)
-    d_F_sum = kernel.accumulator(SHARED)
     d_q_sum = kernel.accumulator(SHARED)
     loss_sum = kernel.accumulator(SHARED)
     kernel.keep(TAPE, F, diffuse, t1, v, t9)
     if kernel.phase == FORWARD:
-        kernel.leave_idle(t26, d_F_sum, d_q_sum)
+        kernel.leave_idle(t26, d_q_sum)
     p = kernel.allocate()
     if kernel.phase != FORWARD:
         t15[p] = where(r[p] == 0.0, 1.0, real(0.0))
@@ -859,9 +854,7 @@ def pullback_lanes(kernel):
                         t13 = where(seen_2, d_a_next, 0.0)
                         t14 = diffuse[p] != 0.0
                         t16 = t13 == 0.0
-                        d_gain = where((t12_ == 0.0) | (t15[p] != 0.0), 0.0, t12_ * r[p]) + where(
-                            t16 | (v[p] == 0.0), 0.0, t13 * v[p]
-                        )
+                        d_gain = where((t12_ == 0.0) | (t15[p] != 0.0), 0.0, t12_ * r[p]) + where(t16 | (v[p] == 0.0), 0.0, t13 * v[p])
                         t17 = where(t14, 0.0, d_gain)
                         t18 = t17 == 0.0
                         t19 = rounded(-(t1[p] * t3[p]))
@@ -874,9 +867,7 @@ def pullback_lanes(kernel):
                         d_P_next_was[p] = d_P_next[p]
                         gain = where(t14, 1.0, t1[p])
                         t24 = rounded(2.0 * v[p])
-                        d_y[p] = d_y_ = where(t16 | (t2[p] != 0.0), 0.0, t13 * gain) + where(
-                            (t8[p] == 0.0) | (t24 == 0.0), 0.0, t8[p] * t24
-                        )
+                        d_y[p] = d_y_ = where(t16 | (t2[p] != 0.0), 0.0, t13 * gain) + where((t8[p] == 0.0) | (t24 == 0.0), 0.0, t8[p] * t24)
                         t25 = where(seen_2, 0.0, d_P_next[p]) + where(t18 | (t3[p] == 0.0), 0.0, t17 * t3[p])
                         d_P_new = t25 + d_F_
                         d_a_new = where(seen_2, 0.0, d_a_next) + t13 - d_y_
@@ -886,7 +877,7 @@ def pullback_lanes(kernel):
                 for p in block.points():
                     gain = where(diffuse[p] != 0.0, 1.0, t1[p])
                     t26.add(where((t12[p] == 0.0) | (t2[p] != 0.0), 0.0, t12[p] * gain), p)
-                    d_F_sum.add(d_F[p], p)
+                    t26.add(d_F[p], p)
                     d_q_sum.add(d_P_next_was[p], p)
                     with kernel.wanted("grad:y"):
                         grad_y_block[p] = d_y[p]
@@ -905,7 +896,7 @@ def pullback_lanes(kernel):
 
     p = kernel.call
     if kernel.phase != FORWARD:
-        grad_r[p] = t26[p] + d_F_sum[p]
+        grad_r[p] = t26[p]
         grad_q[p] = d_q_sum[p]
     if kernel.phase == FORWARD:
         loss[p] = loss_sum[p]
@@ -962,7 +953,6 @@ def curvature_lanes(kernel):
     along_d_F = kernel.buffer(BLOCK)
     along_d_P_next_was = kernel.buffer(BLOCK)
     t59 = kernel.accumulator(SHARED)
-    along_d_F_sum = kernel.accumulator(SHARED)
     along_d_q_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t31[p] = where(r[p] == 0.0, 1.0, real(0.0))
@@ -1049,9 +1039,7 @@ def curvature_lanes(kernel):
                     t30 = where(t27 | t28, 0.0, t25 * v[p]) + where((along_v[p] == 0.0) | t29, 0.0, along_v[p] * t26)
                     t32 = t31[p] != 0.0
                     t34 = t24_ == 0.0
-                    t35 = where((t23_ == 0.0) | t32, 0.0, t23_ * r[p]) + where(
-                        (t33[p] != 0.0) | t34, 0.0, along_r[p] * t24_
-                    )
+                    t35 = where((t23_ == 0.0) | t32, 0.0, t23_ * r[p]) + where((t33[p] != 0.0) | t34, 0.0, along_r[p] * t24_)
                     along_d_gain = t30 + t35
                     t4 = diffuse[p] != 0.0
                     t36 = where(t4, 0.0, along_d_gain)
@@ -1100,15 +1088,13 @@ def curvature_lanes(kernel):
                 along_gain = where(t4, 0.0, t3[p])
                 t58 = where((t7[p] != 0.0) | (t24[p] == 0.0), 0.0, along_gain * t24[p])
                 t59.add(t57 + t58, p)
-                along_d_F_sum.add(along_d_F[p], p)
+                t59.add(along_d_F[p], p)
                 along_d_q_sum.add(along_d_P_next_was[p], p)
 
-        kernel.sweep(
-            group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, d_a_next], backward=True, recalls=True
-        )
+        kernel.sweep(group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, d_a_next], backward=True, recalls=True)
 
     p = kernel.call
-    curvature_r[p] = t59[p] + along_d_F_sum[p]
+    curvature_r[p] = t59[p]
     curvature_q[p] = along_d_q_sum[p]
 
 
@@ -1127,9 +1113,9 @@ def pushforward_lanes(kernel):
     tangent_a = kernel.argument("tangent:a", PER_ROW)
     tangent_P = kernel.argument("tangent:P", PER_ROW)
     P = kernel.state()
+    a = kernel.state()
     started = kernel.state()
     along_P = kernel.state()
-    a = kernel.state()
     along_a = kernel.state()
     t1 = kernel.buffer(BLOCK)
     t2 = kernel.buffer(POINT)
@@ -1162,16 +1148,19 @@ def pushforward_lanes(kernel):
             fetch_block(kernel, block, y_block, y)
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                    with kernel.wanted("score:loss"):
                         P_was[p] = P[p]
+                        a_was[p] = a[p]
+                        started_was[p] = started[p]
+                        along_P_was[p] = along_P[p]
+                        along_a_was[p] = along_a[p]
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
                         F = P[p] + r[p]
                         t1[p] = t1_ = 1.0 / F
                         t2[p] = t2_ = P[p] / F
                         diffuse = started[p] < 1.0
                         along_F = along_P[p] + along_r[p]
                         along_gain[p] = along_gain_ = where(diffuse, 0.0, along_P[p] * t1_ + along_F * -(t2_ * t1_))
-                        started_was[p] = started[p]
-                        along_P_was[p] = along_P[p]
                         seen = ~isnan(y_block[p])
                         started_next_new[p] = where(seen, 1.0, started[p])
                         gain = where(diffuse, 1.0, t2_)
@@ -1181,16 +1170,12 @@ def pushforward_lanes(kernel):
                         along_P[p] = along_P_next_new
                         P[p] = P_next_new
                     with kernel.wanted("score:loss", "tangent:a", "tangent:level"):
-                        a_was[p] = a[p]
                         seen = ~isnan(y_block[p])
                         v = y_block[p] - a[p]
                         along_v = -along_a[p]
                         diffuse = started[p] < 1.0
                         gain = where(diffuse, 1.0, t2[p])
-                        along_a_next[p] = along_a_next_ = where(
-                            seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p]
-                        )
-                        along_a_was[p] = along_a[p]
+                        along_a_next[p] = along_a_next_ = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
                         a_next_new = where(seen, a[p] + gain * v, a[p])
                         along_a[p] = along_a_next_
                         a[p] = a_next_new
@@ -1247,9 +1232,9 @@ def pushforward_with_inputs_lanes(kernel):
     tangent_P = kernel.argument("tangent:P", PER_ROW)
     tangent_started = kernel.argument("tangent:started", PER_ROW)
     P = kernel.state()
+    a = kernel.state()
     started = kernel.state()
     along_P = kernel.state()
-    a = kernel.state()
     along_a = kernel.state()
     along_started = kernel.state()
     t1 = kernel.buffer(BLOCK)
@@ -1285,16 +1270,19 @@ def pushforward_with_inputs_lanes(kernel):
             fetch_block(kernel, block, y_block, y)
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                    with kernel.wanted("score:loss"):
                         P_was[p] = P[p]
+                        a_was[p] = a[p]
+                        started_was[p] = started[p]
+                        along_P_was[p] = along_P[p]
+                        along_a_was[p] = along_a[p]
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
                         F = P[p] + r[p]
                         t1[p] = t1_ = 1.0 / F
                         t2[p] = t2_ = P[p] / F
                         diffuse = started[p] < 1.0
                         along_F = along_P[p] + along_r[p]
                         along_gain[p] = along_gain_ = where(diffuse, 0.0, along_P[p] * t1_ + along_F * -(t2_ * t1_))
-                        started_was[p] = started[p]
-                        along_P_was[p] = along_P[p]
                         seen = ~isnan(y_block[p])
                         started_next_new[p] = where(seen, 1.0, started[p])
                         gain = where(diffuse, 1.0, t2_)
@@ -1304,16 +1292,12 @@ def pushforward_with_inputs_lanes(kernel):
                         along_P[p] = along_P_next_new
                         P[p] = P_next_new
                     with kernel.wanted("score:loss", "tangent:a", "tangent:level"):
-                        a_was[p] = a[p]
                         seen = ~isnan(y_block[p])
                         v = y_block[p] - a[p]
                         along_v = y_block_2[p] - along_a[p]
                         diffuse = started[p] < 1.0
                         gain = where(diffuse, 1.0, t2[p])
-                        along_a_next[p] = along_a_next_ = where(
-                            seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p]
-                        )
-                        along_a_was[p] = along_a[p]
+                        along_a_next[p] = along_a_next_ = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
                         a_next_new = where(seen, a[p] + gain * v, a[p])
                         along_a[p] = along_a_next_
                         a[p] = a_next_new
@@ -1422,7 +1406,6 @@ def pullback_tangent_lanes(kernel):
     along_d_P_next_was = kernel.buffer(BLOCK)
     grad_y_block = kernel.buffer(BLOCK)
     t59 = kernel.accumulator(SHARED)
-    along_d_F_sum = kernel.accumulator(SHARED)
     along_d_q_sum = kernel.accumulator(SHARED)
     p = kernel.allocate()
     t27[p] = where(r[p] == 0.0, 1.0, real(0.0))
@@ -1510,9 +1493,7 @@ def pullback_tangent_lanes(kernel):
                     t26 = where(seen_2, d_a_next, 0.0)
                     t28 = t27[p] != 0.0
                     t30 = t24_ == 0.0
-                    t31 = where((t23_ == 0.0) | t28, 0.0, t23_ * r[p]) + where(
-                        (t29[p] != 0.0) | t30, 0.0, along_r[p] * t24_
-                    )
+                    t31 = where((t23_ == 0.0) | t28, 0.0, t23_ * r[p]) + where((t29[p] != 0.0) | t30, 0.0, along_r[p] * t24_)
                     t32 = t25 == 0.0
                     t33 = v[p] == 0.0
                     t34 = t26 == 0.0
@@ -1565,16 +1546,14 @@ def pullback_tangent_lanes(kernel):
                 along_gain = where(t4, 0.0, t3[p])
                 t58 = where((t7[p] != 0.0) | (t24[p] == 0.0), 0.0, along_gain * t24[p])
                 t59.add(t57 + t58, p)
-                along_d_F_sum.add(along_d_F[p], p)
+                t59.add(along_d_F[p], p)
                 along_d_q_sum.add(along_d_P_next_was[p], p)
                 with kernel.wanted("grad:y"):
                     grad_y_block[p] = along_d_y[p]
             with kernel.wanted("grad:y"):
                 deliver_block(kernel, block, grad_y, grad_y_block, adding=True)
 
-        kernel.sweep(
-            group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, carry_a], backward=True, recalls=True
-        )
+        kernel.sweep(group, backward_sweep, [along_d_P_next, d_P_next, along_d_a_next, carry_a], backward=True, recalls=True)
         for p in group.points():
             with kernel.wanted("grad:a"):
                 final_along_d_a_next = along_d_a_next[p]
@@ -1584,7 +1563,7 @@ def pullback_tangent_lanes(kernel):
                 grad_P.contribute(final_along_d_P_next, p)
 
     p = kernel.call
-    grad_r[p] = t59[p] + along_d_F_sum[p]
+    grad_r[p] = t59[p]
     grad_q[p] = along_d_q_sum[p]
 
 
@@ -1602,6 +1581,8 @@ MODEST_BYTES = 2**26
 RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 #: Once glibc has freed a block of up to this size, it keeps twice as much for reuse, which spares the page faults.
 MOST_RECYCLED_BYTES = 2**25 - 2**16
+#: So many calls save what it costs to write a script.
+CALLS_TO_A_SCRIPT = 62
 
 
 def system_text(path: str | PurePosixPath) -> str:
@@ -1906,6 +1887,8 @@ class Description(NamedTuple):
     #: Whether its kernels run on the substeps of any times, and whether a second model chooses those.
     has_mesh: bool = False
     is_adaptive: bool = False
+    #: If some states read no data: entry points that give the gradient in turn, each for all examples or for one.
+    common_rounds: tuple[tuple[str, bool], ...] = ()
 
     def named(self, *roles: str) -> tuple[str, ...]:
         return tuple(name for name, field in self.fields.items() if field.role in roles)
@@ -2042,8 +2025,8 @@ FEWEST_STEPS_TO_STRETCH = 2048
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
 CACHED_FOOTPRINT = 10_000
-#: The work that outweighs handing it to another thread, and the sums that cost as much again to take back.
-WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.5e6, 30_000
+#: The work that repays each further thread, and the sums that cost as much again to take back.
+WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -2084,14 +2067,16 @@ def grain_of(across: str) -> int:
 
 def threads_for(plan: Any, across: str, rows: int, cost: float) -> int:
     """How many threads so many rows are worth."""
-    least = WORK_FOR_A_THREAD * (1 + plan.dense_length / SUMS_FOR_A_THREAD)
-    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), cost // least)))
+    # The cost of a pullback is that of both its phases.
+    work = WORK_FOR_A_THREAD * (2 if plan.phase else 1)
+    least = work + WORK_FOR_A_THREAD * plan.dense_length / SUMS_FOR_A_THREAD
+    return int(max(1, min(plan.threads, -(-rows // grain_of(across)), (cost + work) // least)))
 
 
 def fastest_layout(plan: Any) -> str:
     def time_in(across: str) -> float:
         threads = threads_for(plan, across, plan.rows, plan.costs[across])
-        return plan.costs[across] / threads + WORK_FOR_A_THREAD * (threads > 1)
+        return plan.costs[across] / threads + WORK_FOR_A_THREAD / 2 * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
 
@@ -3022,6 +3007,14 @@ class Plan(Extents):
             self.others[key] = twin
         return self.others[key]
 
+    def common_round(self, name: str, is_for_all: bool) -> Plan:
+        """One of the model's `common_rounds`, for all examples or for one."""
+        twin = copy.copy(self)
+        twin.entry_name, twin.entry_point, twin.by_sample = name, self.model.entry_points[name], set()
+        twin.batch, twin.examples = (self.batch, self.examples) if is_for_all else (None, 1)
+        twin._lay_out()
+        return twin
+
     def with_state(self) -> Plan:
         """The same call, with the final states among its results."""
         return self
@@ -3498,7 +3491,9 @@ def converted(
         else:
             arrays[key] = as_array(key, own)
             ndim = arrays[key].ndim
-        labelled += [] if key == "times" and is_time(key) else labels_in(model, key, own, ndim)
+        found = labels_in(model, key, own, ndim)
+        # `times` has an entry more than a series, so only its examples can be compared.
+        labelled += [x for x in found if x.axis == OF_EXAMPLES] if key == "times" and is_time(key) else found
     lengths = {}
     for clock, lengths_key in lengths_keys(model).items():
         known = arrays.get(lengths_key)
@@ -3531,7 +3526,7 @@ def converted(
         if type(array) is not np.ndarray:
             continue
         if is_time(key):
-            arrays[key] = array.astype(np.float64, copy=False)
+            arrays[key] = cast_checked(key, array, np.dtype(np.float64))
         elif key.startswith("start:") and key.removeprefix("start:") in lengths:
             arrays[key] = as_clock(array)
         elif array.dtype != dtype and key.partition(":")[0] != "lengths" and not (field := model.field_of(key)).index:
@@ -4063,7 +4058,9 @@ class Caller:
         if wrt is not None:
             wrt = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         counts = steps
-        if type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays))):
+        if (
+            type(steps) is not int and (steps is not None or ("lengths" in arrays and self.series.isdisjoint(arrays)))
+        ):
             steps = steps_by_clock(self.model, arrays, steps)
             counts = tuple(steps.items())
         key = (entry_point, wrt, counts, samples, threads, *arrays, *map(SHAPE_OF, arrays.values()))
@@ -4191,13 +4188,18 @@ class Caller:
         state: dict[str, Any] = {}
         for name, key in self.finals:
             state[name] = results[key]
-        for clock, start in self.times:
-            elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
-            state[clock] = time = arrays.get(start, 0) + elapsed
-            if plan.batch is not None:
-                state[clock] = np.empty(plan.batch, getattr(time, "dtype", np.int64))
-                state[clock][...] = time
+        for clock, _ in self.times:
+            state[clock] = self.final_time(plan, arrays, clock)
         return state
+
+    def final_time(self, plan: Plan, arrays: dict[str, np.ndarray], clock: str) -> Any:
+        elapsed = arrays[plan.lengths[clock]] if clock in plan.lengths else plan.steps_on[clock]
+        time = arrays.get("start:" + clock, 0) + elapsed
+        if plan.batch is None:
+            return time
+        times = np.empty(plan.batch, getattr(time, "dtype", np.int64))
+        times[...] = time
+        return times
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -4372,7 +4374,9 @@ def tangents_of_results(interface: Any, forward: Plan, arrays: Any, given: Mappi
     return tangents
 
 
-def tangent_of_pullback(interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]) -> Any:
+def tangent_of_pullback(
+    interface: Any, forward: Plan, arrays: Any, cotangents: Any, given: Mapping[str, Any]
+) -> Any:
     """The cotangents have been converted, and stand still."""
     directions, weight = as_directions(forward, arrays, given), cotangents.pop("loss", np.zeros((), forward.dtype))
     if not cotangents and forward.has_loss and forward.wrt and {*given, *forward.wrt} <= {*interface.parameters}:
@@ -4541,6 +4545,108 @@ def jacobian_by_name(interface: Any, forward: Plan, arrays: Any, of: Any) -> Any
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# A module's loss as a function of one flat vector.
+
+
+class Objective:
+    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
+
+    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
+    """
+
+    calls = 0
+    #: Gives the sums at a vector, or None where Python must.
+    script: Callable[[np.ndarray], np.ndarray | None] | None = None
+
+    def __init__(self, interface: Any, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
+        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
+        # The sums are the loss and then the gradients, of which some may not have been asked for.
+        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
+        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
+
+    def _flat(self, x: Any) -> np.ndarray:
+        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
+        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
+        if flat.shape != self.x0.shape:
+            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
+        return flat
+
+    def unpack(self, x: Any) -> dict[str, np.ndarray]:
+        """All the parameters: those that a flat vector stands for, and the others as they were given."""
+        moved = self._views(self._flat(x).copy())
+        params = {
+            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
+        }
+        return as_typed(params, typed_names(self.plan, self.arrays))
+
+    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
+
+    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
+        flat = self._flat(x)
+        if not self.script or (sums := self.script(flat)) is None:
+            sums, _ = self.interface.run(self.plan, self.arrays | self._views(flat))
+            self.calls += 1
+            # A mesh may outgrow its script, which is then written anew, ever more seldom.
+            is_due = self.calls in (
+                CALLS_TO_A_SCRIPT << k for k in range(20 if self.script and self.plan.model.is_adaptive else 1)
+            )
+            if is_due and hasattr(self.interface.engine, "objective_script"):
+                self.script = self.interface.engine.objective_script(self.interface, self.plan, self.arrays)
+        return sums.item(0), sums[self.slopes].astype(float, copy=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may be given other arrays, which a script would not see."""
+        return vars(self) | {"calls": 0, "script": None}
+
+    def _at(self, x: Any) -> dict[str, np.ndarray]:
+        return self.arrays | self._views(self._flat(x))
+
+    def hessian(self, x: Any) -> np.ndarray:
+        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
+        require_entry_point(self.interface.model, "curvature", "hessian")
+        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
+            float, copy=False
+        )
+
+    def hvp(self, x: Any, vector: Any) -> np.ndarray:
+        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
+        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
+        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
+
+    def output(self, x: Any, name: str) -> np.ndarray:
+        """One of the outputs."""
+        plan = self.plan.for_entry_point("forward")
+        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
+            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
+        return self.interface.run(plan, self._at(x))[1][key]
+
+    def jacobian(self, x: Any, of: str) -> np.ndarray:
+        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
+        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
+            float, copy=False
+        )
+
+    @functools.cached_property
+    def bounds(self) -> list[tuple[float | None, float | None]] | None:
+        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
+        pairs: list[Any] = []
+        for name, (_, shape) in self.places.items():
+            field = self.interface.model.fields[name]
+            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
+            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
+        return pairs if any(pair != (None, None) for pair in pairs) else None
+
+    @functools.cached_property
+    def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
+        """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
+        name = self.interface.model.name
+        if not hasattr(engine := self.interface.engine, "objective_kernel"):
+            raise AttributeError(f'this module of {name} has no machine code: for a kernel, use backend="numba"')
+        return engine.objective_kernel(self.interface, self.plan, self.arrays, self.places)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # The times of a call on a mesh: `times=` or `duration=`, and `substeps=` or `tolerance=`.
 
 
@@ -4577,6 +4683,10 @@ class Interface(Caller):
         if self.for_any_times is None:
             raise only_even_steps(self.model)
         return self.for_any_times().INTERFACE
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """The method of that name. In a module with machine code, `Shortcuts` takes this one's place."""
+        return getattr(self, function)(*arguments)
 
     def __reduce__(self) -> str:
         return "INTERFACE"
@@ -4822,87 +4932,6 @@ class Interface(Caller):
         return Objective(self, *self.prepare("gradient", params, inputs, wrt, keep=True))
 
 
-class Objective:
-    """The loss and its gradient as a function of one flat vector, as `scipy.optimize.minimize(jac=True)` wants.
-
-    The vector holds the parameters in `wrt`, in the order declared. The others keep their values.
-    """
-
-    def __init__(self, interface: Interface, plan: Plan, arrays: dict[str, np.ndarray]) -> None:
-        self.interface, self.plan, self.arrays, self.places = interface, plan, arrays, plan.places
-        # The sums are the loss and then the gradients, of which some may not have been asked for.
-        self.slopes = joined_places([plan.sums[f"grad:{name}"][0] for name in self.places], first=1)
-        self.x0 = np.concatenate([np.zeros(0), *(arrays[name].ravel() for name in self.places)])
-
-    def _flat(self, x: Any) -> np.ndarray:
-        # An optimiser may try a point that overflows, and turns back from the loss that it gets there.
-        flat = as_numbers("x", x).astype(self.interface.dtype, copy=False)
-        if flat.shape != self.x0.shape:
-            raise ValueError(f"x must have the shape {self.x0.shape}, and has {flat.shape}")
-        return flat
-
-    def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """All the parameters: those that a flat vector stands for, and the others as they were given."""
-        moved = self._views(self._flat(x).copy())
-        params = {
-            name: moved[name] if name in moved else self.arrays[name].copy() for name in self.interface.parameters
-        }
-        return as_typed(params, typed_names(self.plan, self.arrays))
-
-    def _views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: flat[place].reshape(shape) for name, (place, shape) in self.places.items()}
-
-    def __call__(self, x: Any) -> tuple[float, np.ndarray]:
-        sums, _ = self.interface.run(self.plan, self.arrays | self._views(self._flat(x)))
-        return sums.item(0), sums[self.slopes].astype(float, copy=False)
-
-    def _at(self, x: Any) -> dict[str, np.ndarray]:
-        return self.arrays | self._views(self._flat(x))
-
-    def hessian(self, x: Any) -> np.ndarray:
-        """The second derivatives of the loss, for `minimize(hess=f.hessian)`."""
-        require_entry_point(self.interface.model, "curvature", "hessian")
-        return hessian_matrix(self.interface, self.plan.for_entry_point("curvature"), self._at(x)).astype(
-            float, copy=False
-        )
-
-    def hvp(self, x: Any, vector: Any) -> np.ndarray:
-        """The Hessian times a flat vector, for `minimize(hessp=f.hvp)`."""
-        directions = {f"direction:{name}": part for name, part in self._views(self._flat(vector)).items()}
-        return flat_hessian_times(self.interface, self.plan, self._at(x), directions).astype(float, copy=False)
-
-    def output(self, x: Any, name: str) -> np.ndarray:
-        """One of the outputs."""
-        plan = self.plan.for_entry_point("forward")
-        if (key := f"output:{known_as(name, self.interface.outputs)}") not in plan.results:
-            raise ValueError(f"{plan.model.name} has the outputs {list(self.interface.outputs)}, and not {name!r}")
-        return self.interface.run(plan, self._at(x))[1][key]
-
-    def jacobian(self, x: Any, of: str) -> np.ndarray:
-        """That of an output, or for "loss" the scores. It has their axes, and then that of x."""
-        return jacobian_matrix(self.interface, self.plan.for_entry_point("forward"), self._at(x), of).astype(
-            float, copy=False
-        )
-
-    @functools.cached_property
-    def bounds(self) -> list[tuple[float | None, float | None]] | None:
-        """A (lower, upper) pair for each entry, with None for no bound. It is None if nothing is bounded."""
-        pairs: list[Any] = []
-        for name, (_, shape) in self.places.items():
-            field = self.interface.model.fields[name]
-            sides = [broadcast_setting(name, side, getattr(field, side), shape) for side in ("lower", "upper")]
-            pairs += zip(*(side.ravel().tolist() for side in sides), strict=True)
-        return pairs if any(pair != (None, None) for pair in pairs) else None
-
-    @functools.cached_property
-    def kernel(self) -> Callable[[np.ndarray, np.ndarray], float]:
-        """`kernel(x, grad)` fills `grad` and returns the loss, on the calling thread. `numba.njit` code can call it."""
-        name = self.interface.model.name
-        if not hasattr(engine := self.interface.engine, "objective_kernel"):
-            raise AttributeError(f'this module of {name} has no machine code: for a kernel, use backend="numba"')
-        return engine.objective_kernel(self.interface, self.plan, self.arrays, self.places)
-
-
 # ----------------------------------------------------------------------------------------------------------------------
 # Tells of a long wait, on a terminal or in a notebook.
 
@@ -5058,6 +5087,8 @@ class Staging:
         self.caller: ir.IRBuilder | None = None
         #: Then no part is.
         self.stays_whole = not isinstance(builder.module, Unit)
+        #: Whether this is a scalar scan, whose time is that of its longest chain.
+        self.waits_on_steps = False
 
 
 STAGING: contextvars.ContextVar[Staging] = contextvars.ContextVar("staging")
@@ -5199,14 +5230,18 @@ def object_codes(texts: Iterable[str]) -> dict[str, bytes]:
 
 
 def linked_address(objects: Iterable[bytes], symbol: str) -> int:
+    return linked_addresses(objects, [symbol])[0]
+
+
+def linked_addresses(objects: Iterable[bytes], symbols: Iterable[str]) -> list[int]:
     """Loads object files for good. They see each other's symbols and the process's, and those of no other kernel."""
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
     for code in objects:
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address = engine.get_function_address(symbol)
+    addresses = list(map(engine.get_function_address, symbols))
     engine.detach()
-    return address
+    return addresses
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -5286,13 +5321,15 @@ class Library:
 
     def __init__(self, folders: list[Path], known: dict[bytes, bytes]) -> None:
         self.file, self.known = CodeFile(folders and library_folders(folders), "library", b""), known
-        self.objects, self.has_news = dict(self.file.read()) | known, False
+        self.objects, self.has_news, self.is_read = known.copy(), False, False
 
     def key(self, text: str) -> bytes:
         return hashlib.sha256(self.file.identity + text.encode()).digest()
 
     def __contains__(self, text: str) -> bool:
-        return self.key(text) in self.objects
+        if (key := self.key(text)) not in self.objects and not self.is_read:
+            self.objects, self.is_read = dict(self.file.read()) | self.objects, True
+        return key in self.objects
 
     def add(self, objects: dict[str, bytes]) -> None:
         self.objects |= {self.key(text): code for text, code in objects.items()}
@@ -5301,7 +5338,8 @@ class Library:
     def take(self, texts: list[str]) -> list[bytes]:
         """They become the newest. What another process has added meanwhile is kept too."""
         used = [(key, self.objects[key]) for key in map(self.key, texts)]
-        newest, room = dict([*used, *self.file.read(), *self.known.items()]), MOST_LIBRARY_BYTES
+        stored = self.file.read() if self.has_news else self.objects.items()
+        newest, room = dict([*used, *stored, *self.known.items()]), MOST_LIBRARY_BYTES
         self.known.clear()
         self.known |= {key: code for key, code in newest.items() if (room := room - len(code)) >= 0}
         if self.has_news:
@@ -5336,7 +5374,10 @@ class PointerTo(ir.PointerType):
 def _binary(instruction: str, a: Value, b: Value, gives: ir.Type | None = None) -> Value:
     if a.element is not b.element and a.element != b.element:
         raise TypeError(f"{instruction} of {a.llvm.type} and {b.llvm.type}")
-    return Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    result = Value(computed(gives or a.llvm.type, f"{instruction} {typed(a.llvm)}, {b.llvm.get_reference()}"))
+    if instruction in ("fcmp oeq", "fcmp une") or (a.is_steady and b.is_steady):
+        result.is_steady = True
+    return result
 
 
 def _float_arithmetic(instruction: str, a: Value, b: Value) -> Value:
@@ -5395,6 +5436,8 @@ class Value:
     """A float, a signed integer or a condition, or a vector of them. A product remembers its `factors`."""
 
     factors: tuple[Value, ...] = ()
+    #: Whether it is a condition that rests only on floats being equal, and so seldom changes from step to step.
+    is_steady = False
 
     def __init__(self, llvm: ir.Value) -> None:
         self.llvm = llvm
@@ -5508,7 +5551,11 @@ def where(condition: Value, a: Any, b: Any) -> Value:
     """`a` in the lanes where the condition holds and `b` in the others. Two Python numbers are taken as int64."""
     element = next((x.element for x in (a, b) if isinstance(x, Value)), INT64)
     a, b = unify(staged(a, element, condition.lanes), b)
-    return Value(computed(a.llvm.type, f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"))
+    formula = f"select {typed(condition.llvm)}, {typed(a.llvm)}, {typed(b.llvm)}"
+    if condition.is_steady and condition.lanes == 1 and STAGING.get().waits_on_steps:
+        # LLVM makes this a branch. The processor guesses its way, so the next step need not wait for the condition.
+        formula += ', !prof !{!"branch_weights", i32 1, i32 2000}'
+    return Value(computed(a.llvm.type, formula))
 
 
 def shuffle(a: Value, b: Value, picks: list[int]) -> Value:
@@ -5819,6 +5866,9 @@ ELEMENT_OF_DTYPE = {"float32": FLOAT32, "float64": FLOAT64, "int64": INT64, "int
 METH_FASTCALL, FASTCALL_TYPE = 0x80, ir.FunctionType(INT64, [INT64, PointerTo(INT64), INT64])
 #: The words of NumPy's `PyArrayObject` that point to its numbers and to its shape.
 ARRAY_DATA, ARRAY_SHAPE = object.__basicsize__ // 8, object.__basicsize__ // 8 + 2
+#: More of its words, of which the first is the type of any object, and some of its flags.
+OBJECT_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
+IS_C_CONTIGUOUS, IS_WRITEABLE = 0x1, 0x400
 
 
 class MethodDefinition(ctypes.Structure):
@@ -5831,6 +5881,11 @@ def python_api(name: str, *words: Any, returns: ir.Type = INT64) -> ir.Value:
 
 def pointing_to(address: ir.Value, element: ir.Type = INT64) -> Value:
     return Value(emitter().inttoptr(address, PointerTo(element)))
+
+
+def int_field(record: Value, word: int) -> Value:
+    """A C `int` that starts at this word."""
+    return load(pointer_to(advanced(record, word).llvm, INT32)).to(INT64)
 
 
 def unpack_arrays(words: Value, arrays: Value, count: Value) -> None:
@@ -5978,17 +6033,21 @@ def in_caller() -> Iterator[None]:
 
 
 def small_function(stage: Callable[..., None], signature: ir.FunctionType) -> int:
-    """The address of a function that `stage` makes from its arguments. Its text names its machine code on disk."""
-    function = ir.Function(module := ir.Module(), signature, "enter")
-    with staging(ir.IRBuilder(function.append_basic_block("entry")), Target.of(*chosen_processor())):
-        stage(*map(Value, function.args))
-    source = Path(os.path.abspath(small_function.__code__.co_filename))
+    return small_functions({"enter": stage}, signature)[0]
 
-    def link() -> int:
+
+def small_functions(stages: Mapping[str, Callable[..., None]], signature: ir.FunctionType) -> list[int]:
+    """The addresses of the functions that these make from their arguments. Each is known on disk by its text."""
+    texts, source = [], Path(os.path.abspath(small_function.__code__.co_filename))
+    for name, stage in stages.items():
+        function = ir.Function(module := ir.Module(), signature, name)
+        with staging(ir.IRBuilder(function.append_basic_block("entry")), Target.of(*chosen_processor())):
+            stage(*map(Value, function.args))
+        texts.append(str(module))
+
+    def link() -> list[int]:
         with once_in_process("compiler lock", new_compiler_lock):
-            return linked_address(
-                shared_objects([str(module)], code_folders(source) if source.exists() else []), "enter"
-            )
+            return linked_addresses(shared_objects(texts, code_folders(source) if source.exists() else []), stages)
 
     return in_background(link).result()
 
@@ -6074,9 +6133,14 @@ def isnan(x: Value) -> Value:
     return x != x
 
 
+def is_plain_bound(number: Any) -> bool:
+    """Against a constant that is neither NaN nor a signed 0, one instruction gives a maximum that keeps a NaN."""
+    return isinstance(number, float) and abs(number) > 0
+
+
 def maximum(left: Any, right: Any) -> Value:
     a, b = unify(left, right)
-    return where((a > b) | isnan(a), a, b)
+    return where(b > a, b, a) if is_plain_bound(right) else where(isnan(a), a, where(a > b, a, b))
 
 
 def normal_log_parts(x: Value, scale: int = 0) -> tuple[Value, Value]:
@@ -6153,6 +6217,8 @@ class Point(NamedTuple):
     first_example: Any = None
     #: The same place in the next group is so many examples away.
     group_rows: Any = None
+    #: In a scan, the parts of its next step's tape that no product has yet fetched, each as a start and a length.
+    tape_ahead: Iterator[tuple[Value, Any]] = iter(())
 
 
 def present_lanes(*indices: Any) -> Value | None:
@@ -6188,7 +6254,7 @@ def each_case(selector: Value, cases: Iterable[int]) -> Iterator[int]:
 
 #: How each fold combines two numbers, and the number that leaves the other unchanged.
 FOLDS: dict[str, tuple[Any, float]] = {"sum": (operator.add, -0.0), "max": (maximum, -math.inf)}
-VECTORS_AHEAD, CHAINS_OF_A_SUM = 48, 2
+VECTORS_AHEAD, EXAMPLES_AHEAD = 48, 256
 
 
 def point_and_entry(key: Any) -> tuple[Point, tuple[Any, ...]]:
@@ -6303,6 +6369,10 @@ class Accumulator:
         self.long = self.short = kernel.reserve(POINT if self.by_lane else lifetime, shape, FLOAT64)
         if self.by_lane and lifetime == SHARED and kernel.real_type == FLOAT32 and not sparse:
             self.short = kernel.reserve(POINT, shape, FLOAT32)
+        #: In the wide layout, whether some of its points go abreast. Those add to a vector of their own.
+        self.goes_abreast = False
+        if not (self.by_lane or shape) and lifetime == SHARED:
+            self.in_lanes = Variable(staged(self.neutral, FLOAT64, kernel.lanes))
 
     def clear(self) -> None:
         for buffer in dict.fromkeys([self.long, self.short]):
@@ -6311,9 +6381,9 @@ class Accumulator:
 
     def add(self, number: Any, point: Point, *entry: Any) -> None:
         if not self.kernel.replaying and point.lanes > 1 and not self.by_lane:
-            terms = staged(number, self.kernel.real_type, point.lanes)
-            terms = terms if point.mask is None else where(point.mask, terms, self.neutral)
-            self.long[point] = self.combine(self.long[point], fold_lanes(terms, self.combine).to(FLOAT64))
+            before, self.goes_abreast = self.in_lanes.value, True
+            after = self.combine(before, staged(number, self.kernel.real_type).to(FLOAT64))
+            self.in_lanes.value = after if point.mask is None else where(point.mask, after, before)
         elif not self.kernel.replaying:
             before = self.short[point, *entry]
             after = self.combine(before, staged(number, self.kernel.real_type).to(self.short.element))
@@ -6332,6 +6402,8 @@ class Accumulator:
         if self.by_lane and point.lanes == 1:
             all_lanes = Point({POINT: Ramp(0, self.kernel.lanes)})
             return fold_lanes(self.long[all_lanes, *entry], self.combine).to(self.kernel.real_type)
+        if self.goes_abreast:
+            return self.combine(self.long[key], fold_lanes(self.in_lanes.value, self.combine)).to(self.kernel.real_type)
         return self.long[key].to(self.kernel.real_type)
 
 
@@ -6374,6 +6446,7 @@ class Argument:
     def _of_neighbours(self, point: Point) -> Value:
         """One number of each of some successive examples. They lie side by side, unless all the examples share one."""
         is_own = self.axes[0] != 0
+        prefetch(self.pointer, (point.first_example + EXAMPLES_AHEAD) * self.axes[0])
         run = load(self.pointer, Ramp(point.first_example * self.axes[0], point.lanes), is_own & point.mask)
         return where(is_own, run, load(self.pointer, 0))
 
@@ -6423,6 +6496,8 @@ MAIL_STATE, MAIL_ENGAGED, MAIL_KERNEL, MAIL_ARGUMENTS = 0, 1, 8, 9
 # The roles in which a thread watches a mailbox.
 ONLY_WAIT, TAKE_OVER, SERVE = 0, 1, 2
 WORDS_IN_LINE = 8
+#: With more threads than cores, one that only polls must let the others run.
+POLLS_TO_A_YIELD = 64
 KERNEL_TYPE = ir.FunctionType(INT64, [PointerTo(INT64)])
 
 
@@ -6496,6 +6571,8 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
                 idle.value = 0
         if target().is_x86:
             call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+        with when(~is_engaged & (idle.value % POLLS_TO_A_YIELD == POLLS_TO_A_YIELD - 1), likely=False):
+            call_llvm("SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
     return state()
 
 
@@ -6575,9 +6652,12 @@ class Kernel:
             return Argument(self, self.arrays[key], shape, (0, 0, 0))
         by_sample = 0
         by_step = 0 if per == PER_ROW else math.prod(shape)
-        argument = Argument(self, self.arrays[key], shape, (self.array_setting(key, 0), by_sample, by_step))
+        # Without samples, a pool is one that all the examples have in common.
+        is_common = key.startswith("pool:") and not self.variant.sampled
+        by_example = 0 if is_common else self.array_setting(key, 0)
+        argument = Argument(self, self.arrays[key], shape, (by_example, by_sample, by_step))
         argument.is_pooled = self.array_setting(key, 2) == POOLED
-        argument.is_alike = self.variant.one_example and key in self.variant.unsampled
+        argument.is_alike = is_common or (self.variant.one_example and key in self.variant.unsampled)
         return argument
 
     def summand(self, key: str, *shape: Any) -> Argument:
@@ -6866,10 +6946,10 @@ class LaneSpan:
                 yield self.point_at(step)
 
     def each_step(self) -> Iterator[LaneSpan]:
-        self.kernel.in_scalar_scan = self.kernel.across_steps
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = self.kernel.across_steps
         for turn in loop(0, self.steps):
             yield LaneSpan(self.kernel, self.point_at(self.steps - 1 - turn if self.backward else turn))
-        self.kernel.in_scalar_scan = False
+        self.kernel.in_scalar_scan = STAGING.get().waits_on_steps = False
 
     def block(self, clock: Clock, number: Value, backward: bool) -> LaneSpan:
         start = number * self.kernel.block_steps
@@ -7596,7 +7676,10 @@ class Launch:
         self.most_kept_bytes = math.inf if plan.part_length else 2 * MOST_WORKSPACE_BYTES
         #: For a number of rows, the kernel and the bytes of workspace that it needs.
         self.choices: dict[int, tuple[Callable[..., int], int]] = {}
-        self.shares: dict[int, list[tuple[int, int]]] = {}
+        self.shares: dict[int, Any] = {}
+        #: For several shares, how often they have run, and then the script that runs them.
+        self.repeats: dict[Any, int] = {}
+        self.scripts: dict[Any, Callable[..., Any]] = {}
         #: For a number of rows, the bytes of tape between the phases of a pullback, and of workspace.
         self.tape_sizes: dict[int, tuple[int, int]] = {}
         #: Where some arrays lie. Each thread needs its own of the private ones.
@@ -7606,9 +7689,12 @@ class Launch:
 
     def choose(self, flat: list[np.ndarray], count: int) -> tuple[Callable[..., int], int]:
         """With no workspace a kernel only says what it needs: in all, or from row -1 for its tape."""
-        rows, variant = self.plan.rows, self._variant_for(count)
+        rows, variant = self.plan.rows, self.variant_for(count)
         probe, kernel = (*flat, NO_WORKSPACE, NO_MAILBOX), self.compiled(self.plan, variant, self.keys)
-        if not variant.phase and self._is_worth_recomputing(kernel(probe, -1, count), count):
+        if (
+            not variant.phase
+            and self._is_worth_recomputing(kernel(probe, -1, count), count)
+        ):
             kernel = self.compiled(self.plan, variant._replace(checkpointed=True), self.keys)
         needed, threads = (
             kernel(probe, 0, count),
@@ -7620,7 +7706,7 @@ class Launch:
         )
         return self.choices.setdefault(count, (kernel, needed))
 
-    def _variant_for(self, count: int) -> Variant:
+    def variant_for(self, count: int) -> Variant:
         one_row = count == 1 and self.plan.rows <= self.plan.threads and self.variant.across == ACROSS_ENTRIES
         return self.variant._replace(one_row=one_row)
 
@@ -7629,7 +7715,7 @@ class Launch:
         if count not in self.tape_sizes:
             known = {"call:settings": self.settings, "call:window": self.plan.window}
             probe = (*(known.get(key, NO_WORKSPACE) for key in self.keys), NO_WORKSPACE, NO_MAILBOX)
-            kernel = self.compiled(self.plan, self._variant_for(count), self.keys)
+            kernel = self.compiled(self.plan, self.variant_for(count), self.keys)
             self.tape_sizes[count] = kernel(probe, SIZE_OF_KEPT, count), kernel(probe, 0, count)
         return self.tape_sizes[count]
 
@@ -7649,8 +7735,15 @@ class Launch:
         is_cheap = self.variant.across != ACROSS_ENTRIES or work < WORK_FOR_A_BYTE * tape
         return tape * (16 if is_cheap and not self.plan.entry_point.has_many_passes else 1) > MOST_WORKSPACE_BYTES
 
-    def shares_of(self, count: int) -> list[tuple[int, int]]:
-        """Each thread's first row and number of rows."""
+    def is_brief(self, shares: Any) -> bool:
+        """Whether Ctrl-C can wait for them."""
+        return shares[0][1] <= self.most_rows_at_once
+
+    def shared_out(self, order: np.ndarray, samples: int, shares: Any) -> tuple[np.ndarray, Any]:
+        """The order and the shares of ragged examples, from those that they would have if all were alike."""
+        return dealt_out(order, samples, len(shares)) if 1 < len(shares) <= len(order) else (order, shares)
+
+    def shares_of(self, count: int) -> Any:
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
         number = min(number, max(self.processors, MOST_SHARES))
@@ -7659,7 +7752,7 @@ class Launch:
         return self.shares.setdefault(count, [(first, last - first) for first, last in itertools.pairwise(edges)])
 
 
-def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, Any]:
     """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
     hands = [order[k::threads] for k in range(threads)]
     edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
@@ -7671,13 +7764,24 @@ def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray
 
 # What an address is counted from: nothing, the memory of this run, or one of the caller's buffers.
 FROM_ZERO, FROM_SCRATCH, FROM_BUFFERS = 0, 1, 2
-# The head of a script: the bytes of scratch, where spare scratch lies, the words of its longest task, and its end.
-SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(5)
+# The head of a script: the bytes of scratch, where spare scratch lies and in how many places, the words of its longest
+# task, and its end.
+SCRIPT_SCRATCH, SCRIPT_SPARES, SCRIPT_PLACES, SCRIPT_WIDTH, SCRIPT_END, SCRIPT_TASKS = range(6)
 #: Threads keep their scratch in so many places, each in a line of the cache to itself.
 SPARE_PLACES, LINE_BYTES = 61, 64
 #: A fault has the number of its task, counted from 1, below this bit, and what the task gave above it.
 FAULT_SHIFT, NO_MEMORY = 16, -1
+TASK_LANES = 8
 TASK_FROM_PYTHON = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+
+class NeedsPython(Exception):
+    """The call has no script."""
+
+
+def needs_python_unless(condition: Any) -> None:
+    if not condition:
+        raise NeedsPython
 
 
 class Place(NamedTuple):
@@ -7690,15 +7794,32 @@ class Place(NamedTuple):
         return Place(self.base, self.offset + count)
 
 
-@functools.cache
-def task_address(body: Callable[..., Value | None], count: int, **constants: Any) -> int:
-    """That of a task that is `body` of so many words."""
+class Task(NamedTuple):
+    """`body` of so many words, or with no number, of a pointer to them."""
 
-    def stage(words: Value) -> None:
-        given = body(*(load(words, k) for k in range(count)), **constants)
+    body: Callable[..., Value | None]
+    words: int | None = None
+    constants: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def symbol(self) -> str:
+        return ".".join(map(str, ["task", self.body.__name__, self.words, *dict(self.constants).values()]))
+
+    def stage(self, words: Value) -> None:
+        arguments = [words] if self.words is None else [load(words, k) for k in range(self.words)]
+        given = self.body(*arguments, **dict(self.constants))
         emitter().ret(staged(0 if given is None else given, INT64).llvm)
 
-    return small_function(stage, KERNEL_TYPE)
+
+TASK_ADDRESSES: dict[Task, int] = {}
+
+
+def task_addresses(tasks: Sequence[Task | int]) -> list[int]:
+    """The new ones are compiled and linked together. An integer is an address already."""
+    if new := [task for task in dict.fromkeys(tasks) if isinstance(task, Task) and task not in TASK_ADDRESSES]:
+        addresses = small_functions({task.symbol: task.stage for task in new}, KERNEL_TYPE)
+        TASK_ADDRESSES.update(zip(new, addresses, strict=True))
+    return [task if isinstance(task, int) else TASK_ADDRESSES[task] for task in tasks]
 
 
 def numbers_at(address: Value, dtype: str = "int64") -> Value:
@@ -7731,6 +7852,12 @@ def clear_bytes(destination: Value, count: Value) -> None:
     python_api("memset", destination, 0, count)
 
 
+def add_entries(total: Value, term: Value, count: Value, dtype: str) -> None:
+    total, term = numbers_at(total, dtype), numbers_at(term, dtype)
+    for run in vectors_over(count, TASK_LANES):
+        store(total, run, load(total, run, run.mask) + load(term, run, run.mask), run.mask)
+
+
 def faults_counted(place: Value, dtype: str) -> Value:
     """What a "check:" sum holds, and at least 1 unless that is 0."""
     count = load(numbers_at(place, dtype)).to(FLOAT64)
@@ -7742,8 +7869,8 @@ def release_spares(spares: Value) -> None:
         python_api("free", load(numbers_at(spares + k * LINE_BYTES)), returns=ir.VoidType())
 
 
-def new_spares() -> np.ndarray:
-    return np.zeros(SPARE_PLACES * LINE_BYTES // 8, np.int64)
+def new_spares(places: int = SPARE_PLACES) -> np.ndarray:
+    return np.zeros(places * LINE_BYTES // 8, np.int64)
 
 
 @contextlib.contextmanager
@@ -7752,7 +7879,8 @@ def scratch_for(script: Value, bases: Value) -> Iterator[None]:
 
     A block starts with its length.
     """
-    spare = numbers_at(load(script, SCRIPT_SPARES) + (address_of(bases) >> 18) % SPARE_PLACES * LINE_BYTES)
+    own = (address_of(bases) >> 18) % load(script, SCRIPT_PLACES)
+    spare = numbers_at(load(script, SCRIPT_SPARES) + own * LINE_BYTES)
 
     def exchanged(block: Any) -> Value:
         return Value(emitter().atomic_rmw("xchg", spare.llvm, staged(block, INT64).llvm, "acq_rel"))
@@ -7796,11 +7924,15 @@ class Run(NamedTuple):
     arrays: dict[str, np.ndarray]
     results: dict[str, np.ndarray]
     order: np.ndarray | None
+    sums: np.ndarray
+
+    @property
+    def samples(self) -> int:
+        return 1
 
     @property
     def rows(self) -> int:
-        samples = 1
-        return (self.plan.examples if self.order is None else len(self.order)) * samples
+        return (self.plan.examples if self.order is None else len(self.order)) * self.samples
 
 
 class Rehearsal:
@@ -7811,21 +7943,24 @@ class Rehearsal:
         self.interface.complete = lambda: self._twin(interface.completed())
 
     def _twin(self, interface: Any) -> Any:
-        return type(interface)(interface.model, self)
+        twin = type(interface)(interface.model, self)
+        twin.plans = interface.plans
+        return twin
 
     def run(self, plan: Plan, arrays: dict[str, Any], results: dict[str, Any], order: np.ndarray | None) -> np.ndarray:
-        self.runs.append(Run(plan, dict(arrays), dict(results), order))
-        return np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        sums = np.zeros(plan.sums_length * plan.directions, plan.dtype)
+        self.runs.append(Run(plan, dict(arrays), dict(results), order, sums))
+        return sums
 
 
 class Script:
     """It keeps alive all that its tasks read. Any number of threads may run it at once."""
 
     def __init__(self) -> None:
-        self.tasks: list[list[int]] = []
+        self.tasks: list[list[Any]] = []
         #: For each task, what its fault means.
         self.messages: list[str] = []
-        self.held: list[np.ndarray] = []
+        self.held: list[Any] = []
         self.scratch_bytes = LINE_BYTES
 
     def constant(self, array: np.ndarray) -> Place:
@@ -7836,54 +7971,647 @@ class Script:
         start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + -(-count // LINE_BYTES) * LINE_BYTES
         return Place(FROM_SCRATCH, start)
 
-    def add(self, task: Callable[..., Any] | int, *words: Place | int, message: str = "", **constants: Any) -> None:
-        address = task if isinstance(task, int) else task_address(task, len(words), **constants)
+    def add(self, task: Any, *words: Place | int, message: str = "", **constants: Any) -> None:
+        """`task` is a `Task`, the body of one, or an address."""
         places = (word if isinstance(word, Place) else Place(FROM_ZERO, word) for word in words)
-        self.tasks.append([address, len(words), *itertools.chain(*places)])
+        task = Task(task, len(words), tuple(constants.items())) if callable(task) else task
+        self.tasks.append([task, len(words), *itertools.chain(*places)])
         self.messages.append(message)
 
     def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place], checks: Any) -> dict[str, Place]:
-        """Runs the kernel on one thread. `places` has the arrays that are neither constant nor scratch.
+        """Runs the kernel. `places` has the arrays that are neither constant nor scratch.
 
         Gives the places of all its arrays. `checks` are those of the plan that apply.
         """
-        plan, sums = run.plan, np.empty(run.plan.sums_length * run.plan.directions, run.plan.dtype)
+        plan, sums, order, shares = run.plan, run.sums, run.order, launch.shares_of(run.rows)
+        if order is not None:
+            order, shares = launch.shared_out(order, run.samples, shares)
         written = run.results | {"call:sums": sums}
-        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": run.order, "call:settings": launch.settings}
+        arrays: dict[str, Any] = {**run.arrays, **written, "call:order": order, "call:settings": launch.settings}
         arrays.pop("call:tape", None)
         flat = [arrays.get(key, np.zeros(1, np.int64)).ravel() for key in launch.keys]
-        count = run.rows
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        # With a mailbox, the kernel only leaves its address there.
-        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
         found = {}
         for key, array in zip(launch.keys, flat, strict=True):
             found[key] = places.get(key) or (self.scratch(array.nbytes) if key in written else self.constant(array))
             if key in run.results and (key in plan.pooled or key in plan.integers or not plan.is_whole):
                 self.add(clear_bytes, found[key], array.nbytes)
-        self.add(
-            mailbox.item(MAIL_KERNEL), *map(found.__getitem__, launch.keys), self.scratch(needed), needed, 0, count
-        )
+        self.add_shares(launch, flat, list(map(found.__getitem__, launch.keys)), shares)
         for place, message in checks:
             self.add(
                 faults_counted, found["call:sums"].after(place * sums.itemsize), message=message, dtype=sums.dtype.name
             )
         return found
 
+    def add_shares(
+        self, launch: Launch, flat: list[np.ndarray], places: list[Place], shares: Any, tapes: Sequence[Place] = ()
+    ) -> None:
+        """As `Threads.run_shares`, for arrays like `flat` at these places. `tapes` are those of the further shares."""
+        others = [places.copy() for _ in shares[1:]]
+        for share, own in enumerate(others):
+            for k in launch.private:
+                own[k] = self.scratch(flat[k].nbytes)
+            for k in launch.private[1:]:
+                self.add(clear_bytes, own[k], flat[k].nbytes)
+            for k in launch.penalties:
+                own[k] = self.constant(np.zeros(1, launch.plan.dtype))
+            if launch.variant.phase:
+                own[launch.keys.index("call:tape")] = tapes[share]
+        self._add_kernels([self._kernel_task(launch, flat, own, *shares[k]) for k, own in enumerate([places, *others])])
+        for own, k in itertools.product(others, launch.private):
+            self.add(add_entries, places[k], own[k], flat[k].size, dtype=flat[k].dtype.name)
+
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """In turn, on this thread."""
+        for task in tasks:
+            self.add(*task)
+
+    def _kernel_task(self, launch: Launch, flat: list[Any], places: list[Place], first: int, count: int) -> list[Any]:
+        """Its address and its words, for a share of the rows."""
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        # With a mailbox, the kernel only leaves its address there.
+        kernel((*flat, NO_WORKSPACE, mailbox := np.zeros(MAIL_ARGUMENTS + len(flat) + 4, np.int64)), 0, count)
+        return [mailbox.item(MAIL_KERNEL), *places, self.scratch(needed), needed, first, count]
+
     def sealed(self, spares: np.ndarray | None = None) -> int:
         """The address that `run_script` takes. Scripts may share their `spares`, which are then never released."""
         require_memory(self.scratch_bytes)
         if spares is None:
-            release = TASK_FROM_PYTHON(task_address(release_spares, 1))
+            release = TASK_FROM_PYTHON(task_addresses([Task(release_spares, 1)])[0])
             words = np.array([(spares := new_spares()).ctypes.data], np.int64)
             weakref.finalize(self, lambda _: release(words.ctypes), spares).atexit = False
+        for task, address in zip(self.tasks, task_addresses([task[0] for task in self.tasks]), strict=True):
+            task[0] = address
         tasks, width = list(itertools.chain(*self.tasks)), max((task[1] for task in self.tasks), default=1)
-        head = self.scratch_bytes, self.constant(spares).offset, width, SCRIPT_TASKS + len(tasks)
+        head = (
+            self.scratch_bytes,
+            self.constant(spares).offset,
+            spares.nbytes // LINE_BYTES,
+            width,
+            SCRIPT_TASKS + len(tasks),
+        )
         return self.constant(np.array([*head, *tasks], np.int64)).offset
 
     def message(self, fault: int) -> str:
         count, number = divmod(fault, 2**FAULT_SHIFT)
         return self.messages[number - 1].replace("{count}", str(count))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Tasks for a script that do what the module's Python does to arguments and results.
+
+
+def convert_entries(destination: Value, source: Value, count: Value, to: str, of: str) -> None:
+    for run in vectors_over(count, TASK_LANES):
+        store(numbers_at(destination, to), run, load(numbers_at(source, of), run, run.mask), run.mask)
+
+
+def require_range(
+    integers: Value, rows: Value, width: Value, steps: Value, per_step: Value, least: Value, most: Value
+) -> None:
+    """In each row of this `width`, only the entries of its own `steps` count. `least` is at most `most`."""
+    # Read as unsigned, what lies below `least` is huge.
+    furthest = Variable(staged(0, least.element, 2 * TASK_LANES))
+    for row in loop(0, rows):
+        count, own = load(numbers_at(steps), row) * per_step, advanced(numbers_at(integers), row * width)
+        for start in loop(0, whole := count & -furthest.lanes, furthest.lanes):
+            furthest.value = lanewise("umax", furthest.value, load(own, Ramp(start, furthest.lanes)) - least)
+        is_left = Ramp(whole, furthest.lanes).indices() < count
+        rest = where(is_left, load(own, Ramp(whole, furthest.lanes), is_left) - least, 0)
+        furthest.value = lanewise("umax", furthest.value, rest)
+    return_if(any_lane(lanewise("umax", furthest.value, most - least) != most - least), 1)
+
+
+def longest_first(order: Value, seats: Value, lengths: Value, count: Value, tallies: Value, steps: Value) -> None:
+    """A stable sort by counting, whose k-th goes to `seats[k]`. `tallies` has room for each length up to `steps`."""
+    clear_bytes(tallies, 8 * (steps + 1))
+    order, lengths, tallies = map(numbers_at, (order, lengths, tallies))
+    for k in loop(0, count):
+        store(tallies, load(lengths, k), load(tallies, load(lengths, k)) + 1)
+    longer = Variable(staged(0, count.element))
+    for k in loop(0, steps + 1):
+        own = load(tallies, steps - k)
+        store(tallies, steps - k, longer.value)
+        longer.value += own
+    for k in loop(0, count):
+        store(order, load(numbers_at(seats), place := load(tallies, load(lengths, k))), k)
+        store(tallies, load(lengths, k), place + 1)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Tasks that read and make Python's objects, and the built-in function that runs scripts of them.
+
+#: The slots start with their own address, the thread's state while it lacks the GIL, and the call's arguments.
+MOST_ARGUMENTS = 6
+SLOT_OF_SLOTS, SLOT_OF_THREAD, FIRST_ARGUMENT = range(FROM_BUFFERS, FROM_BUFFERS + 3)
+FIRST_PAIR = FIRST_ARGUMENT + MOST_ARGUMENTS
+#: NumPy keeps the layout of its arrays and the table of its C functions for as long as it keeps this version.
+NUMPY_ABI = 0x02000000
+#: The places in that table of PyArray_GetNDArrayCVersion, PyArray_NewFromDescr and PyArray_SetBaseObject.
+ABI_VERSION, NEW_FROM_DESCR, SET_BASE_OBJECT = 0, 94, 282
+PY_EQ = 2
+
+
+@functools.cache
+def numpy_function(place: int) -> int:
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    umath: Any = np._core._multiarray_umath  # type: ignore[attr-defined]
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(umath._ARRAY_API, None)
+    return ctypes.c_size_t.from_address(table + 8 * place).value
+
+
+def can_handle_objects() -> bool:
+    """Objects have a longer head in a Python with no GIL, where another thread could change one as it is read."""
+    return object.__basicsize__ == 16 and ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy_function(ABI_VERSION))() == NUMPY_ABI
+
+
+def new_reference(thing: Value) -> Value:
+    python_api("Py_IncRef", thing, returns=ir.VoidType())
+    return thing
+
+
+def fill_slot(pair: Value, made: Value) -> None:
+    store(numbers_at(pair), 0, made)
+    return_if(made == 0, 1)
+
+
+def require_same_type(thing: Value, like: Value) -> None:
+    return_if(load(numbers_at(thing), OBJECT_TYPE) != load(numbers_at(like), OBJECT_TYPE), 1)
+
+
+def match_constant(thing: Value, like: Value) -> None:
+    with when(thing != like):
+        require_same_type(thing, like)
+        return_if(Value(python_api("PyObject_RichCompareBool", thing, like, PY_EQ, returns=INT32)) != 1, 1)
+
+
+def match_dict(thing: Value, like: Value, size: Value) -> None:
+    require_same_type(thing, like)
+    return_if(Value(python_api("PyDict_Size", thing)) != size, 1)
+
+
+def take_object(pair: Value, thing: Value) -> None:
+    fill_slot(pair, new_reference(thing))
+
+
+def take_member(pair: Value, container: Value, key: Value, kind: Value) -> None:
+    """It must have that exact type, unless `kind` is 0. A float's number follows its head, and so does NumPy's."""
+    member = Value(python_api("PyDict_GetItemWithError", container, key))
+    fill_slot(pair, new_reference(member))
+    return_if((kind != 0) & (load(numbers_at(member), OBJECT_TYPE) != kind), 1)
+    store(numbers_at(pair), 1, member + object.__basicsize__)
+
+
+def locate_numbers(pair: Value) -> None:
+    store(numbers_at(pair), 1, load(numbers_at(load(numbers_at(pair))), ARRAY_DATA))
+
+
+def locate_items(pairs: Value, arrays: Value, count: Value) -> None:
+    for k in loop(0, count):
+        array = numbers_at(Value(python_api("PyTuple_GetItem", arrays, k)))
+        store(numbers_at(pairs), 2 * k + 1, load(array, ARRAY_DATA))
+
+
+def match_array(pair: Value, kind: Value, dtype: Value, flags: Value, rank: Value, shape: Value) -> None:
+    array = numbers_at(load(numbers_at(pair)))
+    return_if(load(array, OBJECT_TYPE) != kind, 1)
+    has_flags = int_field(array, ARRAY_FLAGS) & flags == flags
+    return_if((load(array, ARRAY_DTYPE) != dtype) | (int_field(array, ARRAY_RANK) != rank) | ~has_flags, 1)
+    for k in loop(0, rank):
+        return_if(load(numbers_at(load(array, ARRAY_SHAPE)), k) != load(numbers_at(shape), k), 1)
+    locate_numbers(pair)
+
+
+def call_python(words: Value) -> None:
+    """The words are the pair, the function, the number of its arguments, and those."""
+    made = python_api("PyObject_Vectorcall", load(words, 1), address_of(advanced(words, 3)), load(words, 2), 0)
+    fill_slot(load(words, 0), Value(made))
+
+
+def make_array(
+    pair: Value, new: Value, set_base: Value, kind: Value, dtype: Value, rank: Value, shape: Value, *view: Value
+) -> None:
+    """`view` has the array that owns its numbers and their address, or zeros. NumPy takes over both references."""
+    (base, data), null = view, staged(0, INT64)
+    flags = (base != 0).to(INT32) * IS_WRITEABLE
+    fill_slot(pair, array := call_at(new, kind, new_reference(dtype), rank.to(INT32), shape, null, data, flags, null))
+    locate_numbers(pair)
+    with when(base != 0):
+        return_if(call_at(set_base, array, new_reference(base)).to(INT32) != 0, 1)
+
+
+def make_float(pair: Value, place: Value, dtype: str) -> None:
+    fill_slot(pair, Value(call_llvm("PyFloat_FromDouble", INT64, load(numbers_at(place, dtype)).to(FLOAT64).llvm)))
+
+
+def set_members(setter: str, made: Value, words: Value) -> None:
+    for k in loop(0, load(words, 2)):
+        failed = python_api(setter, made, load(words, 2 * k + 3), load(words, 2 * k + 4), returns=INT32)
+        return_if(Value(failed) != 0, 1)
+
+
+def make_dict(words: Value) -> None:
+    """The words are the pair, a dict with the same keys, their number, and then each key and its value."""
+    fill_slot(load(words, 0), made := Value(python_api("PyDict_Copy", load(words, 1))))
+    set_members("PyDict_SetItem", made, words)
+
+
+def make_instance(words: Value) -> None:
+    """The same for a class and its attributes, with no call of `__init__`."""
+    fill_slot(load(words, 0), made := Value(python_api("PyType_GenericAlloc", load(words, 1), 0)))
+    set_members("PyObject_SetAttr", made, words)
+
+
+def release_gil(slot: Value) -> None:
+    store(numbers_at(slot), 0, Value(python_api("PyEval_SaveThread")))
+
+
+def regain_gil(thread: Value) -> None:
+    python_api("PyEval_RestoreThread", thread, returns=ir.VoidType())
+
+
+def post_share(words: Value) -> None:
+    """The words are a mailbox, the number of those that follow, and a kernel with its own."""
+    mailbox = numbers_at(load(words, 0))
+    for k in loop(0, load(words, 1)):
+        store(mailbox, MAIL_KERNEL + k, load(words, 2 + k))
+    emitter().store_atomic(INT64(MAIL_POSTED), mailbox.llvm, "seq_cst", 8)
+
+
+def join_share(mailbox: Value) -> None:
+    watch_mailbox([numbers_at(mailbox)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+def first_that_fits(_: Value, objects: Value, count: Value) -> None:
+    """A built-in function of (table, held, slowly, *arguments). It gives the last object of the first script to end.
+
+    The table has the most slots that a script needs, and then each script with its own number. If all stop, `slowly`
+    makes the call.
+    """
+    array, arguments, count = numbers_at(load(objects, 0)), advanced(objects, 3), count - 3
+    table = numbers_at(load(array, ARRAY_DATA))
+    slots = on_stack(load(table))
+    store(slots, SLOT_OF_SLOTS, address_of(slots))
+    with when(count <= MOST_ARGUMENTS):
+        for k in loop(0, MOST_ARGUMENTS):
+            # One that is missing stands as the table, which matches nothing.
+            store(slots, FIRST_ARGUMENT + k, address_of(array))
+            with when(k < count):
+                store(slots, FIRST_ARGUMENT + k, load(arguments, k))
+        for row in loop(1, load(numbers_at(load(array, ARRAY_SHAPE))), 2):
+            end = load(table, row + 1)
+            for k in loop(FIRST_PAIR, end, 2):
+                store(slots, k, 0)
+            fault = run_script(numbers_at(load(table, row)), slots)
+            for k in loop(FIRST_PAIR, end - 2 * (fault == 0).to(INT64), 2):
+                python_api("Py_DecRef", load(slots, k), returns=ir.VoidType())
+            return_if(fault == 0, load(slots, end - 2))
+            return_if(Value(python_api("PyErr_Occurred")) != 0, 0)
+    emitter().ret(python_api("PyObject_Vectorcall", load(objects, 2), address_of(arguments), count, 0))
+
+
+@functools.cache
+def script_chooser() -> Any:
+    return builtin_function(small_function(first_that_fits, FASTCALL_TYPE))
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+
+#: A poll takes some tens of nanoseconds.
+WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
+LONGEST_NAP = 0.02
+
+
+class Worker:
+    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+
+    `watch` is `watch_mailbox`, compiled.
+    """
+
+    def __init__(self, watch: Callable[..., int], words: int) -> None:
+        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
+        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
+        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
+        self.held: Any = None
+        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
+        arguments = weakref.ref(self, self.alarm.put), self.alarm
+        try:
+            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
+        except RuntimeError:
+            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
+            self.has_thread = False
+
+    @staticmethod
+    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
+        while worker := reference():
+            worker.is_asleep = False
+            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
+            worker.is_asleep = True
+            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
+                del worker
+                alarm.get()
+
+    def post(
+        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
+    ) -> None:
+        arrays = (*flat, self.workspace, self.mailbox)
+        self.held = arrays, team
+        kernel(arrays, first, count)
+        self._wake()
+
+    def engage(self, is_engaged: bool) -> None:
+        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
+        self.mailbox[MAIL_ENGAGED] = is_engaged
+        if is_engaged:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self.is_asleep:
+            self.alarm.put(None)
+
+    def join(self, may_take_over: bool) -> None:
+        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
+        # A thread with no share of its own does not poll, since that would take a core from one that has.
+        only_waits = not may_take_over and self.has_thread
+        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
+            started = time.monotonic()
+            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
+                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
+        self.held = None
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Runs a kernel: on this thread, on several that each take their own rows through all of it, or with a team.
+
+#: Room in a mailbox for all but an entry point's inputs and results, and for the arguments of any task of a team.
+SPARE_WORDS = 16
+#: How long Ctrl-C may have to wait.
+BEARABLE_SECONDS = 0.25
+SMALL_WORKSPACE_BYTES = 2**22
+
+
+def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
+    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
+    require_memory(needed * threads)
+    return np.zeros(needed, np.uint8)
+
+
+@np.errstate(all="ignore")
+def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
+    for own in others:
+        for place in places:
+            flat[place] += own[place]
+
+
+class Threads:
+    def __init__(self, model: Description) -> None:
+        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
+        # The forward phase of a pullback has the inputs of one entry point and the results of another.
+        each = model.entry_points.values()
+        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
+
+    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
+        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
+        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
+        try:
+            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
+        except IndexError:
+            workspace = NO_WORKSPACE
+        if len(workspace) < needed:
+            workspace = new_workspace(needed)
+        kernel((*flat, workspace, NO_MAILBOX), first, count)
+        if is_small:
+            pool.small_workspaces.append(workspace)
+        elif needed <= launch.most_kept_bytes:
+            pool.leave(pool.workspaces, workspace)
+
+    def run_shares(
+        self,
+        launch: Launch,
+        flat: list[np.ndarray],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker] = (),
+        parts: Sequence[np.ndarray] = (),
+        tapes: Sequence[np.ndarray] = (),
+    ) -> None:
+        """No more shares run at once than there are processors. Their sums are added in order all the same.
+
+        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
+        """
+        is_long, deadline = not launch.is_brief(shares), time.monotonic() + BEARABLE_SECONDS
+        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
+        for start in range(0, len(shares), launch.processors):
+            some, others = shares[start : start + launch.processors], []
+            # All but the first share leave out the penalty, and add into arrays of their own.
+            for share in range(max(start, 1), start + len(some)):
+                others.append(own := flat.copy())
+                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
+                if launch.variant.phase:
+                    own[launch.keys.index("call:tape")] = tapes[share]
+                for place in pooled:
+                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
+                for place in launch.penalties:
+                    own[place] = self.zero
+            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
+            add_shares(flat, others, launch.private)
+        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
+            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
+            launch.most_rows_at_once = shares[0][1]
+
+    def _run_at_once(
+        self,
+        launch: Launch,
+        flats: list[list[np.ndarray]],
+        shares: list[tuple[int, int]],
+        team: Sequence[Worker],
+        is_long: bool,
+    ) -> None:
+        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
+        workers, pool = [], self.pool
+        try:
+            for worker in team:
+                worker.engage(True)
+            for k in range(not is_long, len(shares)):
+                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
+                # It is listed before it starts, so that no interrupt can come between the two.
+                workers.append(worker := self.free_worker())
+                if len(worker.workspace) < needed:
+                    worker.workspace = new_workspace(needed, len(shares) - k)
+                worker.post(kernel, flats[k], *shares[k], team)
+            if not is_long:
+                self.run_here(launch, flats[0], *shares[0])
+            for worker in workers:
+                worker.join(not is_long)
+        except BaseException:
+            flats[0][launch.stop_place][0] = 1
+            for worker in workers:
+                worker.join(may_take_over=True)
+            raise
+        finally:
+            for worker in team:
+                worker.engage(False)
+            # After a second interrupt a kernel may still be running, and then its threads are never used again.
+            if team and all(worker.held is None for worker in workers):
+                workers += team
+            for worker in reversed(workers):
+                if worker.held is None and worker.has_thread:
+                    if len(worker.workspace) > launch.most_kept_bytes:
+                        worker.workspace = NO_WORKSPACE
+                    pool.leave(pool.workers, worker)
+
+    def lend_worker(self) -> Worker:
+        """For a script, which posts to its mailbox and waits for the end."""
+        if (worker := self.free_worker()).is_asleep:
+            worker.alarm.put(None)
+        return worker
+
+    def take_back(self, worker: Worker) -> None:
+        if worker.has_thread:
+            self.pool.leave(self.pool.workers, worker)
+
+    def free_worker(self) -> Worker:
+        try:
+            worker = self.pool.workers.pop()[1]
+        except IndexError:
+            worker = None
+        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
+        if worker and worker.words >= self.words:
+            return worker
+        name = f"watch_mailbox_{self.model.fingerprint}"
+        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
+
+
+# ----------------------------------------------------------------------------------------------------------------------
+# Scripts that take Python's objects and give new ones. They release the GIL for their kernel alone.
+
+#: The threads that can each keep their scratch for the next call.
+KEPT_SCRATCHES = 7
+#: Linking a script takes a thread, and none can start while Python exits.
+NO_SCRIPT = (NeedsPython, RuntimeError)
+
+
+def numbers_of(thing: Place) -> Place:
+    """Where those of an array or a float lie."""
+    return Place(thing.base + 1)
+
+
+def slot_address(slot: int) -> Place:
+    return Place(SLOT_OF_SLOTS, 8 * slot)
+
+
+class ObjectScript(Script):
+    """The place of an object is its address. The last one that it makes is its result."""
+
+    address: int
+    most_scratch_bytes = SMALL_WORKSPACE_BYTES
+
+    def __init__(self, threads: Threads) -> None:
+        needs_python_unless(can_handle_objects())
+        super().__init__()
+        self.threads, self.slots = threads, FIRST_PAIR
+
+    def kept(self, thing: Any) -> Place:
+        self.held.append(thing)
+        return Place(FROM_ZERO, id(thing))
+
+    def _new(self, task: Any, *words: Place | int, **constants: Any) -> Place:
+        self.add(task, slot_address(self.slots), *words, **constants)
+        self.slots += 2
+        return Place(self.slots - 2)
+
+    def _shape(self, like: np.ndarray) -> tuple[int, Place]:
+        return like.ndim, self.constant(np.array(like.shape, np.int64))
+
+    def require_equal(self, thing: Place, like: Any) -> None:
+        self.add(match_constant, thing, self.kept(list(like) if type(like) is list else like))
+
+    def require_array(self, thing: Place, like: np.ndarray, is_contiguous: bool = True) -> None:
+        """With the dtype and the shape of `like`."""
+        kinds = self.kept(np.ndarray), self.kept(like.dtype)
+        self.add(match_array, slot_address(thing.base), *kinds, IS_C_CONTIGUOUS * is_contiguous, *self._shape(like))
+
+    def members(self, thing: Place, like: Mapping[str, Any], of_any_type: str = "") -> dict[str, Place]:
+        """Those of a plain dict, which must have the keys of `like` and values of the same types."""
+        self.add(match_dict, thing, self.kept({}), len(like))
+        return {
+            key: self._new(take_member, thing, self.kept(key), 0 if key == of_any_type else self.kept(type(member)))
+            for key, member in like.items()
+        }
+
+    def owned(self, thing: Place) -> Place:
+        """The same object, in a pair of slots."""
+        return self._new(take_object, thing)
+
+    def items(self, arrays: Place, count: int) -> list[Place]:
+        """Where the numbers of each array in a tuple lie. Nothing is checked."""
+        self.add(locate_items, slot_address(self.slots), arrays, count)
+        self.slots += 2 * count
+        return [numbers_of(Place(slot)) for slot in range(self.slots - 2 * count, self.slots, 2)]
+
+    def called(self, function: Callable[..., Any], *arguments: Place) -> Place:
+        return self._new(Task(call_python), self.kept(function), len(arguments), *arguments)
+
+    def array(self, like: np.ndarray, owner: Place | None = None, offset: int = 0) -> Place:
+        """An empty one, or a view that starts so many bytes into its owner."""
+        functions = map(numpy_function, (NEW_FROM_DESCR, SET_BASE_OBJECT))
+        view = (owner, numbers_of(owner).after(offset)) if owner else (0, 0)
+        return self._new(
+            make_array, *functions, self.kept(np.ndarray), self.kept(like.dtype), *self._shape(like), *view
+        )
+
+    def number(self, place: Place, dtype: np.dtype) -> Place:
+        return self._new(make_float, place, dtype=dtype.name)
+
+    def dictionary(self, members: Mapping[str, Place]) -> Place:
+        return self._filled(make_dict, dict.fromkeys(members), members)
+
+    def instance(self, kind: type, **attributes: Place) -> Place:
+        return self._filled(make_instance, kind, attributes)
+
+    def _filled(self, make: Callable[..., None], pattern: Any, members: Mapping[str, Place]) -> Place:
+        items = [word for key, member in members.items() for word in (self.kept(key), member)]
+        return self._new(Task(make), self.kept(pattern), len(members), *items)
+
+    def _add_kernels(self, tasks: list[list[Any]]) -> None:
+        """Each on a thread. No task can stop the script while it lacks the GIL."""
+        workers = [self.called(self.threads.lend_worker) for _ in tasks[1:]]
+        mailboxes = [self.called(operator.attrgetter("mailbox"), worker) for worker in workers]
+        for mailbox in mailboxes:
+            self.add(locate_numbers, slot_address(mailbox.base))
+        self.add(release_gil, slot_address(SLOT_OF_THREAD))
+        for mailbox, task in zip(mailboxes, tasks[1:], strict=True):
+            self.add(Task(post_share), numbers_of(mailbox), len(task), *task)
+        self.add(*tasks[0])
+        for mailbox in mailboxes:
+            self.add(join_share, numbers_of(mailbox))
+        self.add(regain_gil, Place(SLOT_OF_THREAD))
+        for worker in reversed(workers):
+            self.called(self.threads.take_back, worker)
+
+    def finish(self) -> None:
+        needs_python_unless(self.scratch_bytes <= self.most_scratch_bytes)
+        self.address = self.sealed(once_in_process("spares of scripts", lambda: new_spares(KEPT_SCRATCHES)))
+
+
+def trying_scripts(scripts: list[ObjectScript], slowly: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that gives the result of the first of these to end, or else that of `slowly`."""
+    rows = [word for script in scripts for word in (script.address, script.slots)]
+    return functools.partial(script_chooser(), np.array([max(rows[1::2]), *rows], np.int64), scripts, slowly)
+
+
+def ran_as_script(threads: Threads, launch: Launch, flat: list[Any], shares: Any, tapes: Sequence[Any]) -> bool:
+    """Brief shares that keep coming are handed out by a script, in a tenth of the time that Python takes."""
+    if run := launch.scripts.get(key := tuple(shares)):
+        return run((*flat, *tapes[1:])) is None
+    launch.repeats[key] = repeats = launch.repeats.get(key, 0) + 1
+    if repeats == CALLS_TO_A_SCRIPT and 1 < len(shares) <= launch.processors and launch.is_brief(shares):
+        with contextlib.suppress(*NO_SCRIPT):
+            script, count = ObjectScript(threads), len(flat)
+            places = script.items(Place(FIRST_ARGUMENT), count + len(tapes[1:]))
+            script.add_shares(launch, flat, places[:count], shares, places[count:])
+            script.finish()
+            launch.scripts[key] = trying_scripts([script], lambda _: False)
+    return False
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8031,9 +8759,6 @@ def report_from_numba(context: Any, builder: ir.IRBuilder, kernel: ir.Value, fau
 HEAD_TASK, HEAD_SCRIPT, HEAD_LENGTH, HEAD_ARRAY, HEAD_DTYPE = range(5)
 #: The faults of x and grad.
 WRONG_LENGTH, WRONG_STRIDE = -2, -3
-#: More words of NumPy's `PyArrayObject`, and one of its flags.
-ARRAY_TYPE, ARRAY_RANK, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (ARRAY_DATA + k for k in (-1, 1, 3, 5, 6))
-IS_WRITEABLE = 0x400
 
 
 def run_on_vectors(head: Value, loss: Value, *vectors: Value, dtype: str) -> Value:
@@ -8064,8 +8789,8 @@ def kernel_from_python(_: Value, objects: Value, count: Value) -> None:
     pass_on_if(count != 4)
     for k in (0, 1):
         array = numbers_at(load(objects, 2 + k))
-        pass_on_if(load(array, ARRAY_TYPE) != load(head, HEAD_ARRAY))
-        rank, flags = (load(numbers_at(address_of(array) + 8 * at, "int32")) for at in (ARRAY_RANK, ARRAY_FLAGS))
+        pass_on_if(load(array, OBJECT_TYPE) != load(head, HEAD_ARRAY))
+        rank, flags = int_field(array, ARRAY_RANK), int_field(array, ARRAY_FLAGS)
         is_protected = flags & IS_WRITEABLE * k != IS_WRITEABLE * k
         pass_on_if((load(array, ARRAY_DTYPE) != load(head, HEAD_DTYPE)) | (rank != 1) | is_protected)
         store(words, 2 + 3 * k, load(array, ARRAY_DATA))
@@ -8115,7 +8840,7 @@ class FlatCall:
             pieces[-1][2] += place.stop - place.start
         for to, start, count in pieces:
             self.script.add(copy_bytes, grad.after(to * size), sums.after(start * size), count * size)
-        task = task_address(run_on_vectors, 8, dtype=plan.dtype.name)
+        (task,) = task_addresses([Task(run_on_vectors, 8, (("dtype", plan.dtype.name),))])
         self.head = np.array([task, self.script.sealed(), self.length, id(np.ndarray), id(self.dtype)], np.int64)
 
     def carefully(self, x: Any, grad: Any, /) -> float:
@@ -8178,200 +8903,393 @@ class ObjectiveKernel(functools.partial):
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Threads that run kernels. Waking one takes as long as a small job, so each polls for a moment before it sleeps.
+# Writes a call as a script that gives the bits that the module's Python does.
 
-#: A poll takes some tens of nanoseconds.
-WORKER_POLLS, SENDER_POLLS = 20_000, 100_000
-LONGEST_NAP = 0.02
+#: A later start than this is left to Python, by the dtype's size in bytes.
+LATEST_START = {4: 2**23, 8: 2**30}
+#: Options that reach a kernel only through its plan and its constants, and what those become.
+FIXED_OPTIONS = ("steps", "threads", "samples", "duration", "training", "tolerance")
+FIXED_INPUTS = ("step:dt", "option:training")
 
 
-class Worker:
-    """A thread, its mailbox and its workspace. The thread ends once this is dropped and has no call to finish.
+class ScriptWriter:
+    """`forward` is a plan on the call's arguments. The model must have no pools, differences or mesh."""
 
-    `watch` is `watch_mailbox`, compiled.
-    """
+    def __init__(self, interface: Any, forward: Plan, script: Script) -> None:
+        self.interface, self.forward, self.script = interface, forward, script
+        #: Stand-ins for the arrays, and where their values and the "call:seed" lie in the types that a kernel takes.
+        self.blanks: dict[str, np.ndarray] = {}
+        self.places: dict[str, Place] = {}
+        needs_python_unless(not forward.is_sampled)
 
-    def __init__(self, watch: Callable[..., int], words: int) -> None:
-        self.watch, self.words, self.mailbox = watch, words, np.zeros(MAIL_ARGUMENTS + words, np.int64)
-        self.address, self.workspace = self.mailbox.ctypes.data, np.zeros(0, np.uint8)
-        #: The arrays and the team of the call in the mailbox, which must outlive it whatever happens to the sender.
-        self.held: Any = None
-        self.is_asleep, self.alarm, self.has_thread = False, queue.SimpleQueue[Any](), True
-        arguments = weakref.ref(self, self.alarm.put), self.alarm
+    def require_plain(self, has_seed: bool) -> None:
+        """That the module's Python looks at no values but those that `take` does."""
+        plan, model = self.forward, self.forward.model
+        needs_python_unless(not any(model.fields[key].uniform for key in plan.given))
+        needs_python_unless(
+            not (plan.lengths and (plan.end_to_end))
+        )
+        needs_python_unless(not (plan.resumed and (has_seed)))
+        needs_python_unless(plan.rows and all(plan.steps_on.values()))
+
+    def take(self, arrays: Mapping[str, tuple[Place, Any]]) -> None:
+        """Each by key: its place, and something that has its shape and dtype."""
+        for key in sorted(arrays, key=lambda key: key not in self.forward.lengths.values()):
+            place, like = arrays[key]
+            self._take(key, place, like.shape, like.dtype)
+
+    def _take(self, key: str, place: Place, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        plan, size = self.forward, math.prod(shape)
+        if key in plan.lengths.values():
+            needs_python_unless(size == plan.examples)
+            limits: Any = 1, plan.steps
+        elif key in plan.resumed:
+            limits = 0, LATEST_START[plan.dtype.itemsize]
+        else:
+            limits = (0, plan.indices[key] - 1) if key in plan.indices else None
+        wanted = INDEX_TYPE if limits else plan.dtype
+        self.blanks[key] = np.full(shape, limits[1], wanted) if limits else np.zeros(shape, wanted)
+        if limits or dtype != wanted:
+            needs_python_unless(dtype in (np.int32, np.int64))
+            place, exact = self.converted(place, size, dtype, INDEX_TYPE), EXACT_UP_TO[plan.dtype.itemsize]
+            self._require_range(key, place, *(limits or (-exact, exact)))
+            place = self.converted(place, size, INDEX_TYPE, wanted)
+        self.places[key] = place
+
+    def _require_range(self, key: str, place: Place, least: int, most: int) -> None:
+        """Padding may hold anything."""
+        plan, size = self.forward, self.blanks[key].size
+        if plan.lengths and key in plan.batched and plan.per(key) == PER_STEP and key in plan.indices:
+            width, lengths = size // plan.examples, self.places["lengths"]
+            self.script.add(require_range, place, plan.examples, width, lengths, width // plan.steps, least, most)
+        else:
+            self.require_all_in(place, size, least, most)
+
+    def require_all_in(self, place: Place, size: int, least: int, most: int) -> None:
+        self.script.add(require_range, place, 1, size, self.integer(size), 1, least, most)
+
+    def integer(self, number: int) -> Place:
+        return self.script.constant(np.array(number, INDEX_TYPE))
+
+    def converted(self, place: Place, size: int, of: np.dtype, to: np.dtype, into: Place | None = None) -> Place:
+        if of != to:
+            into = into or self.script.scratch(size * to.itemsize)
+            self.script.add(convert_entries, into, place, size, to=to.name, of=of.name)
+        elif into:
+            self.script.add(copy_bytes, into, place, size * to.itemsize)
+        return into or place
+
+    def rehearse(self, act: Callable[[Any], Any]) -> tuple[Run, Any]:
+        """The one run of a kernel that `act(interface)` comes to, and what that gives."""
+        rehearsal = Rehearsal(self.interface)
         try:
-            threading.Thread(target=self._serve, args=arguments, name="symgrad worker", daemon=True).start()
-        except RuntimeError:
-            # Python is exiting, or the system allows no more threads. The sender then takes each call back.
-            self.has_thread = False
+            with np.errstate(all="ignore"):
+                given = act(rehearsal.interface)
+        except ValueError:
+            # The true values may pass.
+            raise NeedsPython from None
+        needs_python_unless(len(rehearsal.runs) == 1)
+        needs_python_unless(not any(key.startswith("watch:") for key in rehearsal.runs[0].results))
+        return rehearsal.runs[0], given
 
-    @staticmethod
-    def _serve(reference: weakref.ref[Worker], alarm: queue.SimpleQueue[Any]) -> None:
-        while worker := reference():
-            worker.is_asleep = False
-            worker.watch((worker.mailbox,), WORKER_POLLS, SERVE)
-            worker.is_asleep = True
-            if worker.mailbox[MAIL_STATE] != MAIL_POSTED and not worker.mailbox[MAIL_ENGAGED]:
-                del worker
-                alarm.get()
+    def launch_of(self, run: Run) -> Launch:
+        engine = (self.interface if run.plan.model is self.interface.model else self.interface.completed()).engine
+        launch = engine.launch(run.plan, run.order is not None)
+        shares = launch.shares_of(run.rows)
+        # Teams, and the wait that Ctrl-C can end, are Python's.
+        needs_python_unless(launch.team == 1 and launch.is_brief(shares))
+        needs_python_unless(run.plan.directions == 1 and (len(shares) == 1 or self.can_share(launch, shares)))
+        return launch
 
-    def post(
-        self, kernel: Callable[..., int], flat: list[np.ndarray], first: int, count: int, team: Sequence[Worker]
-    ) -> None:
-        arrays = (*flat, self.workspace, self.mailbox)
-        self.held = arrays, team
-        kernel(arrays, first, count)
-        self._wake()
+    def can_share(self, launch: Launch, shares: Any) -> bool:
+        raise NotImplementedError
 
-    def engage(self, is_engaged: bool) -> None:
-        """While it is in a team it stays awake, for tasks that a kernel posts to its `address`."""
-        self.mailbox[MAIL_ENGAGED] = is_engaged
-        if is_engaged:
-            self._wake()
+    def inputs_of(self, launch: Launch, run: Run) -> dict[str, Place]:
+        """Those of the kernel that are not constant."""
+        plan, script, found = run.plan, self.script, {}
+        by_identity = {id(blank): self.places[key] for key, blank in self.blanks.items()}
+        for key in plan.entry_point.inputs:
+            array = run.arrays[key]
+            if key in plan.resumed:
+                found[key] = self.converted(self.places[key], array.size, INDEX_TYPE, array.dtype)
+            elif id(array) in by_identity:
+                found[key] = by_identity[id(array)]
+            else:
+                is_fixed = key in FIXED_INPUTS or (key.startswith("weight:") and "cotangent:loss" not in self.blanks)
+                needs_python_unless(is_fixed or array is plan.defaults.get(key))
+        if run.order is not None:
+            order, tallies = script.scratch(8 * plan.examples), script.scratch(8 * (plan.steps + 1))
+            dealt, _ = launch.shared_out(np.arange(plan.examples), run.samples, launch.shares_of(run.rows))
+            seats = script.constant(np.argsort(dealt))
+            script.add(longest_first, order, seats, self.places["lengths"], plan.examples, tallies, plan.steps)
+            found |= {"call:order": order, "lengths": self.places["lengths"]}
+        return found
 
-    def _wake(self) -> None:
-        if self.is_asleep:
-            self.alarm.put(None)
-
-    def join(self, may_take_over: bool) -> None:
-        """Returns when the call is done. A long wait is spent in naps, from which Ctrl-C can wake this thread."""
-        # A thread with no share of its own does not poll, since that would take a core from one that has.
-        only_waits = not may_take_over and self.has_thread
-        if only_waits or self.watch((self.mailbox,), SENDER_POLLS, TAKE_OVER) != MAIL_DONE:
-            started = time.monotonic()
-            while self.watch((self.mailbox,), 1, ONLY_WAIT) != MAIL_DONE:
-                time.sleep(min((time.monotonic() - started) / 100, LONGEST_NAP))
-        self.held = None
+    def add_run(self, launch: Launch, run: Run, places: Mapping[str, Place]) -> dict[str, Place]:
+        """With its checks, and its means over samples. Gives the places of all its arrays."""
+        plan, found = run.plan, self.script.add_run(launch, run, places, run.plan.checks)
+        return found
 
 
 # ----------------------------------------------------------------------------------------------------------------------
-# Runs a kernel: on this thread, on several that each take their own rows through all of it, or with a team.
+# A call that keeps coming with the same types, shapes and options gets a script, and from then on skips Python.
 
-#: Room in a mailbox for all but an entry point's inputs and results, and for the arguments of any task of a team.
-SPARE_WORDS = 16
-#: How long Ctrl-C may have to wait.
-BEARABLE_SECONDS = 0.25
-SMALL_WORKSPACE_BYTES = 2**22
-
-
-def new_workspace(needed: int, threads: int = 1) -> np.ndarray:
-    """For one of so many threads. The memory that a plan once found may have gone since its workspaces did."""
-    require_memory(needed * threads)
-    return np.zeros(needed, np.uint8)
+#: One call in so many is noted, and a kind of call that is noted twice gets a script.
+CALLS_TO_A_NOTE, MOST_NOTES = CALLS_TO_A_SCRIPT // 2, 256
+#: Each is tried in turn, the newest first.
+MOST_SHORTCUTS = 12
+#: The options that hold arrays, with the role of their keys.
+GROUP_ROLES = {"state": "start:", "noise": "noise:"}
 
 
-@np.errstate(all="ignore")
-def add_shares(flat: list[np.ndarray], others: list[list[np.ndarray]], places: list[int]) -> None:
-    for own in others:
-        for place in places:
-            flat[place] += own[place]
+def kind_of_argument(given: Any, key: Any = None) -> Any:
+    """All that a script takes to stay the same. `key` is the one that it has in a dict."""
+    if type(given) is dict:
+        return tuple((name, kind_of_argument(member, name)) for name, member in given.items())
+    if type(given) is np.ndarray:
+        return id(given.dtype), given.shape, given.flags.c_contiguous
+    return repr(given) if (key is None or key in FIXED_OPTIONS) and is_constant(given) else type(given)
 
 
-class Threads:
-    def __init__(self, model: Description) -> None:
-        self.model, self.zero, self.pool = model, np.zeros(1, model.dtype), once_in_process("pool", Pool)
-        # The forward phase of a pullback has the inputs of one entry point and the results of another.
-        each = model.entry_points.values()
-        self.words = max(len(own.inputs) for own in each) + max(len(own.results) for own in each) + SPARE_WORDS
+def is_constant(given: Any) -> bool:
+    if type(given) in (tuple, list):
+        return all(type(name) is str for name in given)
+    return given is None or type(given) is str or type(given) in NUMBER_TYPES
 
-    def run_here(self, launch: Launch, flat: list[np.ndarray], first: int, count: int) -> None:
-        kernel, needed = launch.choices.get(count) or launch.choose(flat, count)
-        pool, is_small = self.pool, needed <= SMALL_WORKSPACE_BYTES
-        try:
-            workspace = pool.small_workspaces.pop() if is_small else pool.workspaces.pop()[1]
-        except IndexError:
-            workspace = NO_WORKSPACE
-        if len(workspace) < needed:
-            workspace = new_workspace(needed)
-        kernel((*flat, workspace, NO_MAILBOX), first, count)
-        if is_small:
-            pool.small_workspaces.append(workspace)
-        elif needed <= launch.most_kept_bytes:
-            pool.leave(pool.workspaces, workspace)
 
-    def run_shares(
-        self,
-        launch: Launch,
-        flat: list[np.ndarray],
-        shares: list[tuple[int, int]],
-        team: Sequence[Worker] = (),
-        parts: Sequence[np.ndarray] = (),
-        tapes: Sequence[np.ndarray] = (),
-    ) -> None:
-        """No more shares run at once than there are processors. Their sums are added in order all the same.
+def with_own_dicts(arguments: Iterable[Any]) -> list[Any]:
+    """A call takes the options out of its inputs."""
+    return [dict(own) if type(own) is dict else own for own in arguments]
 
-        `parts`, if there are any, are where each share writes its sums, and `tapes` where it keeps its tape.
-        """
-        is_long, deadline = shares[0][1] > launch.most_rows_at_once, time.monotonic() + BEARABLE_SECONDS
-        flat[launch.stop_place], (sums, *pooled) = np.zeros(1, np.int64), launch.private
-        for start in range(0, len(shares), launch.processors):
-            some, others = shares[start : start + launch.processors], []
-            # All but the first share leave out the penalty, and add into arrays of their own.
-            for share in range(max(start, 1), start + len(some)):
-                others.append(own := flat.copy())
-                own[sums] = parts[share] if parts else np.empty_like(flat[sums])
-                if launch.variant.phase:
-                    own[launch.keys.index("call:tape")] = tapes[share]
-                for place in pooled:
-                    own[place] = np.zeros(len(flat[place]), flat[place].dtype)
-                for place in launch.penalties:
-                    own[place] = self.zero
-            self._run_at_once(launch, others if start else [flat, *others], some, team, is_long)
-            add_shares(flat, others, launch.private)
-        if is_long and not launch.variant.ragged and time.monotonic() < deadline:
-            # Waking a thread to take this one's place costs milliseconds, so the next such call does without.
-            launch.most_rows_at_once = shares[0][1]
 
-    def _run_at_once(
-        self,
-        launch: Launch,
-        flats: list[list[np.ndarray]],
-        shares: list[tuple[int, int]],
-        team: Sequence[Worker],
-        is_long: bool,
-    ) -> None:
-        """Python cannot see Ctrl-C from inside a kernel, so in a long call this thread only waits."""
-        workers, pool = [], self.pool
-        try:
-            for worker in team:
-                worker.engage(True)
-            for k in range(not is_long, len(shares)):
-                kernel, needed = launch.choices.get(shares[k][1]) or launch.choose(flats[0], shares[k][1])
-                # It is listed before it starts, so that no interrupt can come between the two.
-                workers.append(worker := self.free_worker())
-                if len(worker.workspace) < needed:
-                    worker.workspace = new_workspace(needed, len(shares) - k)
-                worker.post(kernel, flats[k], *shares[k], team)
-            if not is_long:
-                self.run_here(launch, flats[0], *shares[0])
-            for worker in workers:
-                worker.join(not is_long)
-        except BaseException:
-            flats[0][launch.stop_place][0] = 1
-            for worker in workers:
-                worker.join(may_take_over=True)
-            raise
-        finally:
-            for worker in team:
-                worker.engage(False)
-            # After a second interrupt a kernel may still be running, and then its threads are never used again.
-            if team and all(worker.held is None for worker in workers):
-                workers += team
-            for worker in reversed(workers):
-                if worker.held is None and worker.has_thread:
-                    if len(worker.workspace) > launch.most_kept_bytes:
-                        worker.workspace = NO_WORKSPACE
-                    pool.leave(pool.workers, worker)
+def plain_reals(dtype: np.dtype, given: Any) -> np.ndarray | None:
+    return None if (array := plain_array(given, dtype)) is None else np.asarray(array, order="C")
 
-    def free_worker(self) -> Worker:
-        try:
-            worker = self.pool.workers.pop()[1]
-        except IndexError:
-            worker = None
-        # One that a smaller model made may have too small a mailbox, and then gives way to a new one.
-        if worker and worker.words >= self.words:
-            return worker
-        name = f"watch_mailbox_{self.model.fingerprint}"
-        return Worker(once_in_process("watch", lambda: compile_staged(watch_mailbox, ["int64"], name, ())), self.words)
+
+def plain_integers(given: Any) -> np.ndarray | None:
+    """An unsigned one that wraps around is out of range."""
+    return array.astype(INDEX_TYPE, order="C") if (array := np.asarray(given)).dtype.kind in "iub" else None
+
+
+class ShortcutWriter(ScriptWriter):
+    script: ObjectScript
+    #: The arrays of a call of this kind, as a plan takes them.
+    prepared: dict[str, Any]
+    #: Whether a script has only the room that recent calls needed, so that it is written anew if it keeps stopping.
+    can_be_outgrown = False
+
+    def __init__(self, interface: Any, plan: Any) -> None:
+        super().__init__(interface, plan, ObjectScript(interface.engine.threads))
+        needs_python_unless(not plan.is_large)
+        #: The arrays by key, each as an object of the script's and as it came in the call that this one follows.
+        self.objects: dict[str, Place] = {}
+        self.examples: dict[str, Any] = {}
+        #: The new arrays that the kernel writes, by key.
+        self.owners: dict[str, Place] = {}
+
+    def can_share(self, launch: Launch, shares: Any) -> bool:
+        return len(shares) <= launch.processors
+
+    def constant(self, thing: Place, given: Any) -> None:
+        needs_python_unless(is_constant(given))
+        self.script.require_equal(thing, given)
+
+    def members(self, thing: Place, given: Any, of_any_type: str = "") -> dict[str, Place]:
+        needs_python_unless(type(given) is dict and all(type(key) is str for key in given))
+        return self.script.members(thing, given, of_any_type)
+
+    def note_array(self, key: str, thing: Place, given: Any) -> None:
+        needs_python_unless(type(given) is np.ndarray or type(given) in NUMBER_TYPES)
+        if type(given) is np.ndarray:
+            self.script.require_array(thing, given, given.flags.c_contiguous)
+        self.objects[key], self.examples[key] = thing, given
+
+    def take_arrays(self) -> None:
+        """What a kernel cannot read as it is, Python converts. That comes last, when the call is known to fit."""
+        plan = self.forward
+        for key, given in self.examples.items():
+            is_whole = key in plan.indices or key in plan.lengths.values() or key in plan.resumed
+            dtype, own = INDEX_TYPE if is_whole else plan.dtype, np.asarray(given)
+            if own.dtype != dtype or not own.flags.c_contiguous or (is_whole and own is not given):
+                convert: Any = plain_integers if is_whole else functools.partial(plain_reals, dtype)
+                needs_python_unless((own := convert(given)) is not None)
+                self.objects[key] = self.script.called(convert, self.objects[key])
+                self.script.require_array(self.objects[key], own)
+            self.examples[key] = own
+        self.take({key: (numbers_of(thing), self.examples[key]) for key, thing in self.objects.items()})
+
+    def inputs_of_objective(self, run: Run, parameters: dict[str, Place]) -> dict[str, Place]:
+        """Those of the kernel that are not constant."""
+        return parameters
+
+    def run_into_new_arrays(self, run: Run, places: Mapping[str, Place]) -> None:
+        for key, array in (run.results | {"call:sums": run.sums}).items():
+            self.owners[key] = self.script.array(array)
+        written = {key: numbers_of(owner) for key, owner in self.owners.items()}
+        self.add_run(self.launch_of(run), run, {**places, **written})
+
+    def loss(self) -> Place:
+        return self.script.number(numbers_of(self.owners["call:sums"]), self.forward.dtype)
+
+    def array_like(self, run: Run, array: Any) -> Place:
+        """The counterpart of one that the rehearsal gave."""
+        for key, result in (run.results | {"call:sums": run.sums}).items():
+            if array is result:
+                return self.owners[key]
+        needs_python_unless(type(array) is np.ndarray and array.base is run.sums and array.flags.c_contiguous)
+        return self.script.array(array, self.owners["call:sums"], array.ctypes.data - run.sums.ctypes.data)
+
+
+class PublicCallWriter(ShortcutWriter):
+    """For `Interface.call` of "forward", "gradient" or "hvp"."""
+
+    def __init__(self, interface: Any, *arguments: Any) -> None:
+        function, model = arguments[0], interface.model
+        params, *vector, inputs = (dicts := arguments[1 : 4 if function == "hvp" else 3])
+        needs_python_unless(not (vector and (arguments[-1])))
+        plan, self.prepared = interface.prepare("forward", params, dict(inputs))
+        needs_python_unless(type(self.prepared) is dict)
+        # With no series and no `steps=`, the greatest of the lengths settles the shapes.
+        needs_python_unless(not plan.lengths or inputs.get("steps") or not interface.series.isdisjoint(inputs))
+        super().__init__(interface, plan)
+        self.require_plain(has_seed=model.has_dropout)
+        things = [Place(FIRST_ARGUMENT + k) for k in range(len(arguments))]
+        for k in (0, *range(1 + len(dicts), len(arguments))):
+            self.constant(things[k], arguments[k])
+        # Calls differ most in their inputs.
+        seed, keys = self._note_inputs(things[len(dicts)], inputs)
+        groups = [self._note_parameters(*own) for own in zip(things[1:], dicts[:-1], ("", "direction:"), strict=False)]
+        self.take_arrays()
+        options = {name: inputs[name] for name in FIXED_OPTIONS if name in inputs and name not in keys}
+        blanks = [*map(self._blanks, groups), self._blanks(keys) | options, *arguments[1 + len(dicts) :]]
+        run, given = self.rehearse(lambda twin: twin.call(function, *with_own_dicts(blanks)))
+        self.run_into_new_arrays(run, self.inputs_of(self.launch_of(run), run))
+        if vector:
+            self._arrays(run, given)
+        else:
+            self._result(run, given)
+
+    def _note_parameters(self, thing: Place, given: Any, role: str) -> dict[str, str]:
+        """Further keys are not read, but one could be a second spelling."""
+        members = self.members(thing, given)
+        needs_python_unless(all(name in self.interface.parameters or name.isascii() for name in members))
+        keys = {name: role + name for name in self.interface.parameters if name in given}
+        for name, key in keys.items():
+            self.note_array(key, members[name], given[name])
+        return keys
+
+    def _note_inputs(self, thing: Place, inputs: dict[str, Any]) -> tuple[Place | None, dict[str, Any]]:
+        """Gives the seed, and the keys of the arrays as `inputs` holds them."""
+        seed, keys = None, dict[str, Any]()
+        for name, member in self.members(thing, inputs, of_any_type="seed").items():
+            if name in self.forward.shapes:
+                keys[name] = name
+                self.note_array(name, member, inputs[name])
+            elif name == "seed":
+                seed = member
+            elif name in GROUP_ROLES and inputs[name] is not None:
+                keys[name] = {own: GROUP_ROLES[name] + own for own in inputs[name]}
+                for own, part in self.members(member, inputs[name]).items():
+                    self.note_array(keys[name][own], part, inputs[name][own])
+            else:
+                needs_python_unless(name in FIXED_OPTIONS or inputs[name] is None)
+                self.constant(member, inputs[name])
+        return seed, keys
+
+    def _blanks(self, keys: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._blanks(key) if type(key) is dict else self.blanks[key] for name, key in keys.items()}
+
+    def _result(self, run: Run, given: Any) -> None:
+        needs_python_unless(type(given) is Result and given.stderr is None)
+        self.script.instance(
+            Result,
+            loss=self.script.kept(None) if given.loss is None else self.loss(),
+            grad=self._arrays(run, given.grad),
+            outputs=self._arrays(run, given.outputs),
+            state=self._arrays(run, given.state, self.forward.model.clocks),
+            stderr=self.script.kept(None),
+        )
+
+    def _arrays(self, run: Run, named: Any, clocks: tuple[str, ...] = ()) -> Place:
+        if named is None:
+            return self.script.kept(None)
+        needs_python_unless(type(named) is dict)
+        return self.script.dictionary(
+            {
+                name: self._time(name, own) if name in clocks else self.array_like(run, own)
+                for name, own in named.items()
+            }
+        )
+
+    def _time(self, clock: str, rehearsed: Any) -> Place:
+        keys = [key for key in (self.forward.lengths.get(clock), f"start:{clock}") if key in self.objects]
+        if not keys:
+            return self.script.called(rehearsed.copy) if type(rehearsed) is np.ndarray else self.script.kept(rehearsed)
+        final_time, plan = self.interface.final_time, self.forward
+        fixed = {key: array for key, array in self.prepared.items() if key.startswith("step:")}
+        return self.script.called(
+            lambda *arrays: final_time(plan, fixed | dict(zip(keys, arrays, strict=True)), clock),
+            *(self.objects[key] for key in keys),
+        )
+
+
+def objective_script(
+    interface: Any, plan: Any, arrays: dict[str, np.ndarray], kind: type[ShortcutWriter] = ShortcutWriter
+) -> Callable[[np.ndarray], Any] | None:
+    """From a flat vector of the parameters in `plan.places` to the sums. The other arrays have been checked."""
+    model = plan.model
+    with contextlib.suppress(*NO_SCRIPT):
+        writer = kind(interface, plan)
+        writer.prepared = arrays
+        run, (sums, _) = writer.rehearse(lambda twin: twin.run(plan, arrays))
+        script, size = writer.script, plan.dtype.itemsize
+        script.require_array(vector := script.owned(Place(FIRST_ARGUMENT)), np.empty(plan.columns, plan.dtype))
+        starts = {name: place.start * size for name, (place, _) in plan.places.items()}
+        parameters = {name: numbers_of(vector).after(start) for name, start in starts.items()}
+        writer.run_into_new_arrays(run, writer.inputs_of_objective(run, parameters))
+        script.owned(writer.array_like(run, sums))
+        script.finish()
+        return trying_scripts([script], lambda _: None)
+    return None
+
+
+class Shortcuts:
+    """`owner.call` starts as `slowly`, and becomes a built-in function that first tries the scripts."""
+
+    def __init__(self, owner: Any, in_python: Callable[..., Any], writer: type[ShortcutWriter]) -> None:
+        self.owner, self.in_python, self.writer = owner, in_python, writer
+        self.calls, self.period = 0, CALLS_TO_A_NOTE
+        self.notes: dict[Any, int] = {}
+        #: Each with the kind of call that it makes.
+        self.scripts: list[tuple[ObjectScript, Any]] = []
+
+    def slowly(self, *arguments: Any) -> Any:
+        self.calls += 1
+        if self.calls % self.period:
+            return self.in_python(*arguments)
+        # Only one that succeeds is noted.
+        result = self.in_python(*with_own_dicts(arguments))
+        if len(self.notes) > MOST_NOTES:
+            self.notes.clear()
+        kind = tuple(map(kind_of_argument, arguments))
+        self.notes[kind] = count = self.notes.get(kind, 0) + 1
+        if count == 2 or (self.writer.can_be_outgrown and count > 2 and count.bit_count() == 1):
+            with contextlib.suppress(*NO_SCRIPT):
+                self._add(self.writer(self.owner, *arguments).script, kind)
+        return result
+
+    def _add(self, script: ObjectScript, kind: Any) -> None:
+        script.finish()
+        scripts = [(script, kind), *(own for own in self.scripts if own[1] != kind)]
+        if len(scripts) > MOST_SHORTCUTS:
+            # With more kinds than that in turn, most scripts would be written in vain.
+            self.notes.pop(scripts.pop()[1], None)
+            self.period = 2 * self.period + 1
+        self.scripts, self.owner.call = scripts, trying_scripts([own for own, _ in scripts], self.slowly)
+
+
+def with_shortcuts(interface: Any) -> None:
+    interface.call = Shortcuts(interface, interface.call, PublicCallWriter).slowly
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8387,7 +9305,7 @@ INTEGER_KEYS = ("call:order", "lengths", "call:window", "call:team", "call:stop"
 class NumbaEngine:
     """`layouts` has the class of each layout that the model has kernels for: wide, lanes, directions or stretches."""
 
-    objective_kernel = ObjectiveKernel
+    objective_kernel, objective_script = ObjectiveKernel, staticmethod(objective_script)
 
     def __init__(self, model: Description, **layouts: type[Kernel]) -> None:
         self.model, self.layouts = model, layouts
@@ -8432,8 +9350,7 @@ class NumbaEngine:
         if plan.phase:
             shares = arrays["call:tape"].shares or shares
         if order is not None:
-            if 1 < len(shares) <= len(order):
-                order, shares = dealt_out(order, samples, len(shares))
+            order, shares = launch.shared_out(order, samples, shares)
             arrays = arrays | {"call:order": order}
         flat = [arrays[key].ravel() for key in launch.inputs]
         for key in plan.entry_point.results:
@@ -8452,7 +9369,7 @@ class NumbaEngine:
             flat.append(tapes[0])
         if len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
-        else:
+        elif parts or not ran_as_script(self.threads, launch, flat, shares, tapes):
             self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
         return sums
 
@@ -8472,7 +9389,8 @@ DESCRIPTION = Description(
     is_random=False,
     other_spellings=(),
     checks={},
-    watches={},
+    watches={
+    },
     fields={
         "r": Field("param", PER_CALL, init=1.0, lower=1e-12),
         "q": Field("param", PER_CALL, init=1.0, lower=0.0),
@@ -8482,7 +9400,8 @@ DESCRIPTION = Description(
         "started": Field("state", PER_ROW),
         "level": Field("output", PER_STEP),
     },
-    tables={},
+    tables={
+    },
     entry_points={
         "forward": EntryPoint(
             inputs={
@@ -8631,7 +9550,8 @@ DESCRIPTION = Description(
                 "start:a": PER_ROW,
             },
             sums=("curvature:r", "curvature:q"),
-            results={},
+            results={
+            },
             added=(),
             work="703",
             costs={"lanes": "703", "directions": "703", "stretches": "703"},
@@ -8736,9 +9656,10 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="709c77212963c29d",
-    fingerprint="bdcea615f001d888",
+    fingerprint="c49d5d0262b1ed3d",
 )
 INTERFACE = Interface(
     DESCRIPTION,
     NumbaEngine(DESCRIPTION, lanes=LaneKernel, stretches=StretchKernel, directions=DirectionKernel),
 )
+with_shortcuts(INTERFACE)
