@@ -72,7 +72,7 @@ def checked(text):
 
 #: The model, and the change to its module.
 MODULES = {
-    "padding reaches a softmax": (ATTENTION, "steps_on_source, dtype=real) <", "steps_on_source, dtype=real) <="),
+    "padding reaches a softmax": (ATTENTION, "t1 < t2[..., None]", "t1 <= t2[..., None]"),
     "a stack is as long as the longest": (ATTENTION, "(self.lengths or self.longest)[clock]", "self.longest[clock]"),
     "a mean counts another clock's steps": (PASSES, 'step_counts(clock="source")', 'step_counts(clock="time")'),
     "an example that is empty on one clock is dropped": (PASSES, "model.clocks]].any(1)", "model.clocks]].all(1)"),

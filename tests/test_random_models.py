@@ -4,6 +4,8 @@ The chain of references: plain NumPy gives the values of the model as written, g
 against differences of those, and each module is compared with both, in high precision.
 """
 
+import itertools
+
 import numpy as np
 import plain_numpy
 import pytest
@@ -57,18 +59,20 @@ def assert_module_is_right(body, folder, layout, dtype="float64", cases=CASES, s
 
 
 def test_the_models_cover_the_table_of_operations():
-    used = set()
     others = [*(random_body(seed, writer=TensorWriter) for seed in range(20)), Passes(0, 20).body]
     others.append(["a = sg.param()", "loss = sg.surrogate(sg.sign(a), like=a)"])
-    for body in [*map(random_body, SEEDS), *others]:
-        derived = derive_entry_points(model_of(body).__specification__)
-        used |= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}
-    # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.
     tables = ("graph", "elementwise", "arrays", "products", "softmax", "linalg", "timeline", "running")
-    assert {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)} - used == {"dt", "time"}
+    unused = {name for name, op in OPERATIONS.items() if type(op).__module__.endswith(tables)}
+    for body in itertools.chain(others, map(random_body, SEEDS)):
+        # Draws and their kin are rewritten into these tables' operations, and `sg.time` and `sg.dt` into inputs.
+        if unused == {"dt", "time"}:
+            break
+        derived = derive_entry_points(model_of(body).__specification__)
+        unused -= {node.op.name for entry_point in derived.entry_points.values() for node in entry_point.order()}
+    assert unused == {"dt", "time"}
 
 
-@pytest.mark.parametrize("seeds", only([SEEDS[::4], SEEDS[1::4]], [SEEDS[k::4] for k in range(4)]), ids=str)
+@pytest.mark.parametrize("seeds", only([SEEDS[::4]], [SEEDS[k::4] for k in range(4)]), ids=str)
 def test_the_language_means_what_numpy_means(seeds):
     for seed in seeds:
         assert_reads_as_numpy(random_body(seed, fixed=seed % 3 == 0))
@@ -80,12 +84,15 @@ def test_numpy(seed, tmp_path):
     assert_module_is_right(random_body(seed, fixed=seed % 3 == 0), tmp_path, "arrays", dtype)
 
 
-@pytest.mark.parametrize(("seed", "dtype"), [(101, "float64"), (102, "float32"), (103, "float64")])
+@pytest.mark.parametrize(
+    ("seed", "dtype"),
+    only([(101, "float64"), (102, "float32")], [(101, "float64"), (102, "float32"), (103, "float64")]),
+)
 def test_numba_with_lanes_across_examples(seed, dtype, tmp_path):
     assert_module_is_right(random_body(seed, True, 6), tmp_path, "lanes", dtype, (MANY_ROWS, CASES[-1]))
 
 
-@pytest.mark.parametrize(("seed", "dtype"), [(201, "float64"), (202, "float32")])
+@pytest.mark.parametrize(("seed", "dtype"), only([(202, "float32")], [(201, "float64"), (202, "float32")]))
 def test_numba_with_lanes_along_vectors(seed, dtype, tmp_path):
     assert_module_is_right(random_body(seed, False, 6), tmp_path, "wide", dtype, CASES[1:2], smallest=9)
 
@@ -93,10 +100,10 @@ def test_numba_with_lanes_along_vectors(seed, dtype, tmp_path):
 @pytest.mark.parametrize(
     ("seed", "layout"),
     [
-        *((seed, "arrays") for seed in range(4)),
+        *((seed, "arrays") for seed in range(2)),
         *(
             pytest.param(seed, own, marks=pytest.mark.slow)
-            for seed in range(4, 60)
+            for seed in range(2, 60)
             for own in ("arrays", "lanes", "wide")
         ),
     ],

@@ -73,7 +73,7 @@ EDITS = {
 }
 
 
-def model_in(text, file="model.py", **names):
+def model_in(text, file="recorded.py", **names):
     """As if it were imported from a file of that name."""
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     exec(compile(text, file, "exec"), scope := {"sg": sg, "np": np, "__name__": "model", **GLOBALS, **names})
@@ -92,7 +92,7 @@ def test_every_edit_gives_another_digest():
     digests |= {"the file's name": digest(MODEL, "other.py"), "none": digest(MODEL)}
     assert None not in digests.values()
     assert list({value: name for name, value in digests.items()}.values()) == list(digests)
-    assert digest(MODEL) == digest(MODEL, "elsewhere/model.py") == digests["none"]
+    assert digest(MODEL) == digest(MODEL, "elsewhere/recorded.py") == digests["none"]
 
 
 def test_the_bundled_models_can_all_be_read():

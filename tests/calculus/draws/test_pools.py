@@ -150,12 +150,15 @@ def test_the_errors_of_means_cover_the_truth_as_often_as_they_should():
 def test_memory_does_not_grow_with_the_samples():
     params, x, _ = of_a_bound()
     module, peaks = with_few_terms(built(Bound), 4096), []
-    for samples in (2048, 2048, 50_000):
+    # The first calls of each size compile.
+    for samples in [2048, 50_000] * 4:
+        module.gradient(params, x=x, samples=samples, seed=0)
+    for samples in (2048, 50_000):
         tracemalloc.start()
         module.gradient(params, x=x, samples=samples, seed=0)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 2 * peaks[1] + 50_000
+    assert peaks[1] < 2 * peaks[0] + 50_000
 
 
 def of_coins(loss_of):
