@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
 
 def draws_of(model):
-    return [key for key in model.named("noise") if "." not in key]
+    return [key for key in model.named("noise") if "." not in key and key.count(":") == 1]
 
 
 def steps_of(model, trial):
@@ -139,13 +139,16 @@ def seeded_noise(module, trial):
     seed = module.INTERFACE.key_for(trial.seed, *module.INTERFACE.start_times(arrays))
     rows = (plan.samples,) if plan.batch is None else (plan.batch, plan.samples)
     each = 16 // np.dtype(model.dtype).itemsize
+    # The noise that only second derivatives read comes last.
+    read = {key for name, own in model.entry_points.items() if "hvp" not in name for key in own.inputs}
+    streams = sorted(model.named("noise"), key=lambda key: (key not in read, key))
     for key in draws_of(model):
         shape, field = model.shape_of(key, sizes), model.fields[key]
         steps = (plan.steps_on[field.clock],) if field.per == "step" else ()
         height, width = math.prod(shape[:-1]), (1, *shape)[-1]
         row, t, i, j = np.indices((math.prod(rows), math.prod(steps), height, width)).reshape(4, -1)
         is_twin = row % plan.samples % 2 * trial.has("antithetic")
-        row, streams = row - is_twin, sorted(model.named("noise"))
+        row = row - is_twin
         counter, which = ((t // each * height + i) * width + j, t) if steps else (i * -(-width // each) + j // each, j)
         normals = generator_of(model.dtype, field.uniform)(row, counter, streams.index(key), seed)
         normals = normals[which % each, np.arange(len(row))]

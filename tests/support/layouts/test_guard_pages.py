@@ -176,7 +176,7 @@ TABLE = [
     ("Circling", "rows", ["gradient uneven inputs ragged", "gradient substeps sobol"], BRIEF),
     ("Kicked", "entries rows", [*MESHED_ENTRY_POINTS, "gradient uneven ragged substeps sobol"], BRIEF),
     ("Noisy", "entries rows", SAMPLER_ENTRY_POINTS, up_to(33, "N") | up_to(129, "steps")),
-    ("Reverting", "rows steps", SAMPLER_ENTRY_POINTS, {}),
+    ("Reverting", "rows", SAMPLER_ENTRY_POINTS, {}),
     ("Choosing", "entries rows", ["forward antithetic", "gradient sobol"], up_to(17, "K", "batch")),
     ("Pooled", "entries rows", [*POOLED_ENTRY_POINTS, "gradient stderr sobol", "hvp"], BRIEF | {"samples": (2, 129)}),
     ("Voting", "entries rows", ["gradient windows", "gradient noise inputs"], up_to(33, "K", "batch")),
