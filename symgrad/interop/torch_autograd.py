@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
-import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -24,7 +22,6 @@ from .derivatives import FORWARD_OVER_FORWARD, THIRD_DERIVATIVE, Term, cotangent
 from .mapping import Axis, evaluate_mapped
 from .openmp import asleep
 
-_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 Axes = tuple[Axis, ...]
 
 
@@ -77,7 +74,7 @@ def _keeping(call: Call, operands: list[Tensor], can_keep_tape: bool, transforms
 
 
 def _moving(call: Call, operands: Sequence[Tensor]) -> tuple[str, ...]:
-    return tuple(itertools.compress(call.operands, map(_REQUIRES_GRAD, operands)))
+    return tuple([name for name, x in zip(call.operands, operands, strict=False) if x.requires_grad])
 
 
 def _transforms() -> list[TransformType]:
