@@ -44,7 +44,7 @@ def _nearer(point: Point, interpreter: Interpreter, unknowns: list[Node]) -> Poi
 
     def inputs(flat: np.ndarray) -> dict[str, np.ndarray]:
         parts = zip(shapes.items(), np.split(flat, edges, axis=1), strict=True)
-        return {key: part.reshape(*shape, *flat.shape[2:]) for (key, shape), part in parts}
+        return {key: part.reshape(shape + flat.shape[2:]) for (key, shape), part in parts}
 
     count = now.shape[1] + 1
     evaluation = interpreter.run(point, variants=inputs(now[..., None] + _DIFFERENCE * np.eye(count)[1:]))
