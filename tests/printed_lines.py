@@ -57,7 +57,7 @@ class Reader:
         self.inputs = inputs | {last: steps[clock] for clock, (_, last) in letters.items()}
         self.lines, self.bounds, self.shapes = dict(pairs), bounds, shapes
         assert len(self.lines) == len(pairs), "a name has two lines"
-        self.places, self.reading = places_in(text) if "bptt-" in text else None, []
+        self.places, self.reading = places_in(text) if re.search("bptt-(?!common)", text) else None, []
         self.is_zero_outside = "after the last is 0" in " ".join(text.split())
         #: For each name with a time: the lines of single times, and the line of all steps with its letter and offset.
         self.single, self.every = defaultdict(dict), {}
