@@ -7,7 +7,7 @@ would miss how it moves. Only a row's end shows what a value that grew from 0 is
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sympy
 
@@ -19,6 +19,10 @@ from .accuracy import Gauge, Measured, largest
 
 #: All the substeps that miss the tolerance may together do so by this factor, beside the largest size of a value.
 _MOST_MISSED = 10
+#: Within one rounding of the time, a slope may move by this share of its value's size or of its own last one.
+_MOST_SWING = sympy.Rational(1, 20)
+#: The margins at a switch leave a time no finer than this share of itself.
+_FINEST_TIME = sympy.Rational(1, 2**47)
 
 
 class Blur:
@@ -42,6 +46,19 @@ class Blur:
             leap = where(self.is_unresolved, absolute(subtract(end, start)), 0)
             scale = self.gauge.peak(maximum(absolute(start), absolute(end)))
             self._limit(leap, maximum, multiply(ew.sqrt(tolerance), scale))
+
+    def watch_times(self, values: Mapping[Node, Measured], slopes: Mapping[Node, Measured]) -> None:
+        """A slope may swing far out and back, as that for the time of a pulse does. Rounding must not swamp it."""
+        spacing = multiply(max(self.gauge.precision.eps, _FINEST_TIME), absolute(mesh.NOW))
+        # At a switch, a slope jumps by an exact amount.
+        is_plain = logical_and(
+            self.gauge.accepted, logical_and(greater(mesh.SUBSTEP, 0), ew.equal(mesh.FROM_SWITCH, 0))
+        )
+        for key, slope in slopes.items():
+            swing = multiply(absolute(subtract(slope.after, slope.before)), ew.divide(spacing, mesh.SUBSTEP))
+            scale = maximum(self.gauge.peak(absolute(values[key].after)), absolute(slope.after))
+            term = where(logical_and(is_plain, ew.less(swing, sympy.oo)), swing, 0)
+            self._limit(term, maximum, multiply(_MOST_SWING, scale))
 
     def _limit(self, term: Node, gathered: ew.Elementwise, allowed: Node) -> None:
         state = STATE(Role.HELD, f"blur:{len(self.recurrences)}", term.shape, Level.STEP)

@@ -149,6 +149,8 @@ class _Attempt:
             ratio = maximum(ratio, ew.power(self.strains[0], self.scheme.order))
             blur, (start, end) = Blur(gauge, ratio, self.strains[1]), self.ends
             blur.watch(self.values.values(), slopes.values(), ((start[k], end[k]) for k in self.values))
+            if control.may_pulse:
+                blur.watch_times(self.values, slopes)
             is_blurred, blurred_at = ew.logical_and(control.is_ending, blur.is_too_much), blur.time
             rules = rules | blur.recurrences
             ratio = where(is_blurred, sympy.oo, ratio)

@@ -129,15 +129,18 @@ def test_a_hessian_is_accurate_across_a_kink_in_the_rates_slope():
 
 
 @pytest.mark.slow
-def test_the_slope_for_the_onset_of_a_pulse_has_little_of_the_switchs_margin():
+def test_the_slope_for_the_onset_of_a_pulse_is_right_or_refused():
     class Onset(sg.Model):
-        c, x = sg.param(), sg.state()
-        z = sympy.Max(1e4 * (sg.time - c), 0)
-        x.d = (1e4 * z * sg.exp(-z) - 0.02 * x) * sg.dt
+        c, k, x = sg.param(), sg.data(), sg.state()
+        z = sympy.Max(k * (sg.time - c), 0)
+        x.d = (k * z * sg.exp(-z) - 0.02 * x) * sg.dt
         loss = x.final
 
-    result = built(Onset).gradient({"c": 50}, duration=100, steps=1)
+    result = built(Onset).gradient({"c": 50}, k=1e4, duration=100, steps=1)
     assert result.grad["c"] == pytest.approx(0.02 * result.loss, abs=3e-5)
+    for dtype, k in ("float64", 1e6), ("float32", 100):
+        with pytest.raises(ValueError, match="too briefly"):
+            built(Onset, "numba", dtype).gradient({"c": 50}, k=k, duration=100, steps=1)
 
 
 def test_a_parameter_that_is_nan_is_named():
