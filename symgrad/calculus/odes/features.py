@@ -149,7 +149,7 @@ class _Strains:
             yield self._turn(gap)
         elif op.facts and op not in (ew.negative, ew.stop_gradient):
             edge = op.facts.root if op.facts.pole is None else op.facts.pole
-            if op in (ew.sin, ew.cos, ew.tan):
+            if ew.is_periodic(node):
                 track = self._track(node.operands[0])
                 yield divide(add(track.movement, track.bend), _ARC)
             elif edge is None:

@@ -74,7 +74,7 @@ def mesher_of(model: Specification) -> Mesher | None:
         raise _refusal(system, "a stack over time holds a value for each step, and none for substeps", None)
     switches, name = switches_in(flow), "steps_" + "_" * max((len(size.name) for size in model.sizes), default=0)
     read = within_the_step(flow.rates.values())
-    is_periodic = any(x is mesh.NOW or x.op in (ew.sin, ew.cos, ew.tan) for x in read)
+    is_periodic = any(x is mesh.NOW or ew.is_periodic(x) for x in read)
     # A curved gap is integrated like a rate, so that no substep is long enough to hold two of its roots.
     gaps = {ew.stop_gradient(own.gap): own.slope for own in switches if not own.is_affine}
     flow = between_switches(dataclasses.replace(flow, rates=flow.rates | gaps), switches)

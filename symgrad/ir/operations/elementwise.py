@@ -13,6 +13,7 @@ from typing import Any
 
 import sympy
 from sympy import Eq, Interval, Piecewise, S, oo, pi
+from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
 from ..bounds import Bounds
 from ..facts import Facts, Levels, Smoothness
@@ -344,6 +345,10 @@ def gap_of(node: Node) -> Node | None:
     if op in INEQUALITIES:
         return subtract(*node.operands)
     return op.at(node, op.gap) if isinstance(op, Elementwise) and op.gap is not None else None
+
+
+def is_periodic(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and isinstance(node.op.definition, TrigonometricFunction)
 
 
 def is_not_finite(node: Node) -> Node:
