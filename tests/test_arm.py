@@ -54,7 +54,7 @@ def test_kernels_stay_inside_their_arrays_and_agree_with_numpy(on_arm, dtype, na
     paths = path_of(model, "numba", dtype, words), path_of(model, "numpy", "float64", words)
     # Emulated arithmetic is slow, and ARM's vectors and tiles are short.
     short = {size: (least, min(most, 33)) for size, (least, most) in ranges.items()}
-    assert on_arm(sweep, *paths, words, short, 0.06)
+    assert on_arm(sweep, ["host"], *paths, words, short, 0.06)["host"]
 
 
 class Functions(sg.Model):

@@ -73,7 +73,7 @@ def test_numba_agrees_with_numpy(seed):
         # Over more steps, a slope of 1.5 would overflow float32.
         ranges |= {"steps": (int("ragged" not in words), 129)} if description.has_time else {}
         ranges |= {"samples": (2, 129)} if description.is_random else {}
-        done = sweep_on(processor, module.__file__, plain.__file__, " ".join(words), ranges, 0.3, True)
+        done = sweep_on([processor], module.__file__, plain.__file__, " ".join(words), ranges, 0.3, True)
         assert done.returncode == 0, f"{processor}\n{done.stderr[-1500:]}\n{text}"
 
 

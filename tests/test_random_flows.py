@@ -70,5 +70,5 @@ def test_numba_agrees_with_numpy(kind, seed):
     ranges = dict.fromkeys(description.sizes, (1, 9)) | {"batch": (1, 33)}
     ranges |= {"steps": (1, 17)} if description.has_time else {}
     ranges |= {"samples": (2, 65)} if description.is_random else {}
-    done = sweep_on("host", module.__file__, plain.__file__, " ".join(words), ranges, 0.3, True)
+    done = sweep_on(["host"], module.__file__, plain.__file__, " ".join(words), ranges, 0.3, True)
     assert done.returncode == 0, f"{done.stderr[-1500:]}\n{text}"

@@ -32,14 +32,14 @@ def sweep(*arguments):
     return sweeps.sweep(*arguments)
 
 
-def sweep_on(processor, *arguments):
-    """The finished process of a `sweep`, which a guard may kill. It prints the kernels that it reached."""
-    held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
-    return warm_python()(forked, ["harness.sweeps"], held, print_kernels, *arguments)
+def sweep_on(*arguments):
+    """The finished process of a `sweep`, which a guard may kill. It prints a line of kernels for each processor."""
+    return warm_python()(forked, ["harness.sweeps"], {}, print_kernels, *arguments)
 
 
 def print_kernels(*arguments):
-    print(*sweep(*arguments), sep="\n")
+    for processor, kernels in sweep(*arguments).items():
+        print(processor, *kernels)
 
 
 def printed_by_program(path, *arguments, cwd="."):

@@ -5,13 +5,16 @@ and each thread's own sums. Of the engine this knows only the names of a few thr
 array of bytes whose length is checked before each use.
 """
 
+import copy
+import os
 import random
 import sys
 import weakref
+from unittest import mock
 
 import numpy as np
 from harness.guards import guarded
-from harness.trials import TOLERANCES, Trial, differences, expected, outcome, tolerance_of
+from harness.trials import TOLERANCES, Trial, arguments_of, differences, expected, outcome, tolerance_of
 from modules import held_to, imported, own_pool
 
 #: Around each multiple of every width of vector, tile and block, up to several tiles.
@@ -48,10 +51,14 @@ class Workspaces:
 class Guarded:
     """A private copy of a module, all of whose arrays touch a guard at one end."""
 
-    def __init__(self, plain, at_end, words):
-        self.at_end, self.kernels = at_end, []
-        with guarded(at_end):
+    def __init__(self, plain, processor, at_end, words):
+        self.processor, self.at_end, self.kernels = processor, at_end, []
+        held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
+        with guarded(at_end), mock.patch.dict(os.environ, held):
             self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
+            # It keeps its first answer.
+            module.chosen_processor()
+        assert processor in ("host", module.chosen_processor()[1])
         own_pool(module)
         module.is_worth_rounds = lambda *costs: "common" in words.split()
         # So each tape is an array of its own, between guards.
@@ -72,9 +79,9 @@ class Guarded:
             module.COST_OF_A_REVERSED_ROW, module.MOST_RUNS = 1e30, 0
         module.is_worth_a_look = module.is_cheaper_whole = lambda *plans: "whole" in words
 
-    def outcome(self, trial):
+    def outcome(self, trial, arguments):
         with guarded(self.at_end):
-            got = outcome(self.module, trial)
+            got = outcome(self.module, trial, copy.deepcopy(arguments))
         self.module.np.drop()
         return got
 
@@ -107,16 +114,17 @@ def is_delicate(plain, reference, trial, want):
     return any(differences(other, want, TOLERANCES[dtype] / 10) for other in nudged)
 
 
-def sweep(path, reference_path, words, ranges, share, may_be_delicate=False):
-    """Gives the kernels that ran."""
+def sweep(processors, path, reference_path, words, ranges, share, may_be_delicate=False):
+    """Gives the kernels that ran, for each processor."""
     plain, reference = imported(path), imported(reference_path)
     reference.is_worth_a_look = lambda plan: False
-    model, sides = plain.DESCRIPTION, [Guarded(plain, at_end, words) for at_end in (False, True)]
+    model = plain.DESCRIPTION
+    sides = [Guarded(plain, processor, at_end, words) for processor in processors for at_end in (False, True)]
     for trial in trials(model, words, ranges, share):
-        # If a guard is touched, this is the last thing that the process says.
-        print(model.name, model.dtype, trial, file=sys.stderr, flush=True)
-        want = expected(plain, reference, trial)
+        want = expected(plain, reference, trial, arguments := arguments_of(model, trial))
         for side in sides:
-            wrong = differences(side.outcome(trial), want, tolerance_of(model, trial))
+            # If a guard is touched, this is the last thing that the process says.
+            print(side.processor, model.name, model.dtype, trial, file=sys.stderr, flush=True)
+            wrong = differences(side.outcome(trial, arguments), want, tolerance_of(model, trial))
             assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
-    return sides[0].kernels
+    return {side.processor: side.kernels for side in sides}

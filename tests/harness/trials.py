@@ -157,10 +157,10 @@ def seeded_noise(module, trial):
     return noise
 
 
-def outcome(module, trial, **changes):
+def outcome(module, trial, arguments=None, **changes):
     """All that the call gives, as one flat dict."""
-    params, keywords = arguments_of(module.DESCRIPTION, trial)
-    keywords |= changes
+    params, keywords = arguments or arguments_of(module.DESCRIPTION, trial)
+    keywords = keywords | changes
     if trial.has("hessian"):
         return {"hessian": np.array(module.hessian(params, **keywords))}
     if trial.has("hvp"):
@@ -191,7 +191,7 @@ def outcome(module, trial, **changes):
     return flat | ({} if result.loss is None else {"loss": result.loss})
 
 
-def expected(module, reference, trial):
+def expected(module, reference, trial, arguments=None):
     """What `reference`, the NumPy back end, gives for the same draws.
 
     An estimator's own draws cannot be given. Then the gradient is that of `module` itself, on one thread. With
@@ -199,14 +199,14 @@ def expected(module, reference, trial):
     """
     model = module.DESCRIPTION
     if model.has_dropout:
-        return outcome(module, trial, threads=1)
+        return outcome(module, trial, arguments, threads=1)
     if not model.is_random:
-        return outcome(reference, trial)
+        return outcome(reference, trial, arguments)
     is_shared = trial.has("noise") or trial.has("sobol")
-    want = outcome(reference, trial, **({} if is_shared else {"noise": seeded_noise(module, trial)}))
+    want = outcome(reference, trial, arguments, **({} if is_shared else {"noise": seeded_noise(module, trial)}))
     has_pilot = "pilot" in model.entry_points and not trial.has("sobol")
     if has_pilot or len(draws_of(model)) < len(model.named("noise")):
-        own = outcome(module, trial, threads=1)
+        own = outcome(module, trial, arguments, threads=1)
         want |= {key: own[key] for key in own if key.startswith(("grad", "stderr")) and key != "stderr[loss]"}
     return want
 

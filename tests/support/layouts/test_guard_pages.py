@@ -211,27 +211,29 @@ def path_of(model, backend, dtype, words):
     return module.__file__
 
 
-def swept(path, model, entry_point, ranges, share, processor="host"):
-    return sweep_on(processor, str(path), path_of(model, "numpy", "float64", entry_point), entry_point, ranges, share)
+def swept(path, model, entry_point, ranges, share, processors=("host",)):
+    return sweep_on(processors, str(path), path_of(model, "numpy", "float64", entry_point), entry_point, ranges, share)
 
 
-def assert_stays_inside(processor, dtype, name, share):
-    if not can_run(processor):
-        pytest.skip(f"this machine cannot run code for {processor}")
+def runnable(*processors):
+    return [*filter(can_run, processors)] or pytest.skip(f"this machine cannot run code for {processors[0]}")
+
+
+def assert_stays_inside(processors, dtype, name, share):
     model, entry_point, ranges = CASES[name]
-    done = swept(path_of(model, "numba", dtype, entry_point), model, entry_point, ranges, share, processor)
+    done = swept(path_of(model, "numba", dtype, entry_point), model, entry_point, ranges, share, processors)
     assert done.returncode == 0, done.stderr[-1500:]
     reached = REACHED | ({"hessian": "hessian_", "jacobian": "jacobian_"} if "whole" in name else {})
     reached |= {"hessian": "sampled_hvp", "hvp": "sampled_hvp"} if "sampled=True" in done.stdout else {}
-    assert [word for word in name.split("-") if reached.get(word, "") not in done.stdout] == [], done.stdout
+    for _, kernels in zip(processors, done.stdout.splitlines(), strict=True):
+        assert [word for word in name.split("-") if reached.get(word, "") not in kernels] == [], kernels
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("processor", PROCESSORS)
-def test_every_kernel_stays_inside_its_arrays_at_every_edge(processor, dtype, name):
-    assert_stays_inside(processor, dtype, name, share=1)
+def test_every_kernel_stays_inside_its_arrays_at_every_edge(dtype, name):
+    assert_stays_inside(runnable(*PROCESSORS), dtype, name, share=1)
 
 
 @pytest.mark.slow
@@ -291,7 +293,7 @@ QUICK = [
 
 @pytest.mark.parametrize(("processor", "dtype", "name"), QUICK)
 def test_kernels_stay_inside_their_arrays_and_are_right(processor, dtype, name):
-    assert_stays_inside(processor, dtype, name, share=0.4)
+    assert_stays_inside(runnable(processor), dtype, name, share=0.4)
 
 
 LONG_SUMS = [
@@ -306,12 +308,10 @@ LONG_SUMS = [
 
 @pytest.mark.parametrize(("processor", "name"), LONG_SUMS)
 def test_kernels_for_long_sums_stay_inside_their_arrays_and_are_right(processor, name, tmp_path):
-    if not can_run(processor):
-        pytest.skip(f"this machine cannot run code for {processor}")
     model, entry_point, ranges = CASES[name]
     text = Path(built(KINDS[model], "numba", "float32").__file__).read_text()
     (path := tmp_path / "all_long.py").write_text(text + "LONG_SUM, TERMS_IN_PART = 0, 8")
-    done = swept(path, model, entry_point, ranges, 0.4, processor)
+    done = swept(path, model, entry_point, ranges, 0.4, runnable(processor))
     assert done.returncode == 0, done.stderr[-1500:]
     assert "long_sums=('" in done.stdout
 
