@@ -38,6 +38,7 @@ def sweep_on(*arguments):
 
 
 def print_kernels(*arguments):
+    gc.disable()
     for processor, kernels in sweep(*arguments).items():
         print(processor, *kernels)
 

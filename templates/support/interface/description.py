@@ -216,8 +216,15 @@ def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
     return [name for name in parsed_formula(formula).co_names if name not in sizes]
 
 
+@functools.cache
+def exact_type_for(formula: str) -> type:
+    """Fractions are exact under division too, and ten times as slow."""
+    return Fraction if "/" in formula.replace("//", "") or "**(" in formula else int
+
+
 def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+    code, number = parsed_formula(formula), exact_type_for(formula)
+    return eval(code, {}, {name: number(sizes[name]) for name in code.co_names if name in sizes})
 
 
 def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -229,11 +236,14 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
+        if formula == name:
+            sizes[name], origins[name] = max(length, 1), origin
+            continue
 
         def value_at(size: int, formula: str = formula, name: str = name) -> Any:
             return formula_value(formula, {**sizes, name: size})
 
         sense = 1 if value_at(2) > value_at(1) else -1
         place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+        sizes[name], origins[name] = place + 1, origin
     return sizes, origins
