@@ -38,7 +38,6 @@ def sweep_on(*arguments):
 
 
 def print_kernels(*arguments):
-    gc.disable()
     for processor, kernels in sweep(*arguments).items():
         print(processor, *kernels)
 
