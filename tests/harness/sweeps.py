@@ -6,6 +6,8 @@ array of bytes whose length is checked before each use.
 """
 
 import copy
+import gc
+import itertools
 import os
 import random
 import sys
@@ -52,7 +54,7 @@ class Guarded:
     """A private copy of a module, all of whose arrays touch a guard at one end."""
 
     def __init__(self, plain, processor, at_end, words):
-        self.processor, self.at_end, self.kernels = processor, at_end, []
+        self.at_end, self.kernels = at_end, []
         held = {} if processor == "host" else {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": ""}
         with guarded(at_end), mock.patch.dict(os.environ, held):
             self.module = module = held_to(plain, next((word for word in words.split() if word in LAYOUTS), None))
@@ -118,13 +120,18 @@ def sweep(processors, path, reference_path, words, ranges, share, may_be_delicat
     """Gives the kernels that ran, for each processor."""
     plain, reference = imported(path), imported(reference_path)
     reference.is_worth_a_look = lambda plan: False
-    model = plain.DESCRIPTION
-    sides = [Guarded(plain, processor, at_end, words) for processor in processors for at_end in (False, True)]
-    for trial in trials(model, words, ranges, share):
-        want = expected(plain, reference, trial, arguments := arguments_of(model, trial))
-        for side in sides:
+    model, kernels = plain.DESCRIPTION, {}
+    calls = [(trial, arguments_of(model, trial)) for trial in trials(model, words, ranges, share)]
+    wanted = [expected(plain, reference, *call) for call in calls]
+    for processor, at_end in itertools.product(processors, (False, True)):
+        side = Guarded(plain, processor, at_end, words)
+        for (trial, arguments), want in zip(calls, wanted, strict=True):
             # If a guard is touched, this is the last thing that the process says.
-            print(side.processor, model.name, model.dtype, trial, file=sys.stderr, flush=True)
+            print(processor, model.name, model.dtype, trial, file=sys.stderr, flush=True)
             wrong = differences(side.outcome(trial, arguments), want, tolerance_of(model, trial))
             assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
-    return {side.processor: side.kernels for side in sides}
+        kernels[processor] = side.kernels
+        # The plans of all the copies would hold more mappings than a process may have.
+        side.module.INTERFACE.plans.clear()
+        gc.collect()
+    return kernels
