@@ -136,6 +136,11 @@ def check_elementwise(name, backend):
         wanted = function(*params.values())
         result, pullback = module_of(code, backend, **dict.fromkeys(params, 1)).vjp(params)
         slopes = pullback({"z": np.ones_like(xs)})
+    if backend == "numba" and name in ("gammaln", "factorial"):
+        # Beside its zeros at 1 and 2, SciPy's is right only to 1e-16, and not to its last digits.
+        at = xs + (name == "factorial")
+        is_near = (at > 0.5) & (at < 2.5)
+        wanted[is_near] = precisely(sympy.loggamma(x))(at[is_near])
     # A logarithm near 0 that is a difference of others is known only to their rounding.
     slack = 1e-9 if name == "binomial" else 1e-14 if name == "betaln" else 1e-307
     np.testing.assert_allclose(result.outputs["z"], wanted, rtol=1e-9, atol=slack)
