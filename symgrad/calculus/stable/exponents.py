@@ -45,6 +45,10 @@ class Scaled(NamedTuple):
         if self.mantissa.op is divide:
             # The slope of a quotient holds the square of its divisor, which may overflow.
             above, below = self.mantissa.operands
+            size, shift = self.exponent.operands if self.exponent.op is add else (_NONE, _NONE)
+            if is_positive(above) and is_shift(size) and below is exp(size):
+                # What only brought a sum to 1 cancels.
+                return Scaled(above, shift).logarithm()
             if is_positive(above):
                 return subtract(Scaled(above, self.exponent).logarithm(), log(below))
             if _can_be_vast(below):
