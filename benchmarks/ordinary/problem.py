@@ -77,16 +77,21 @@ class Ordinary(Case):
         return found
 
 
+CASES: list[Ordinary] = []
+
+
 def kind(
-    dtype: str, params: Mapping[str, str], inputs: Mapping[str, Input], *sizes: Mapping[str, int], rewrite: str = ""
+    dtype: str,
+    params: Mapping[str, str],
+    inputs: Mapping[str, Input],
+    *sizes: Mapping[str, int],
+    rewrite: str = "",
+    cases: list[Ordinary] = CASES,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Adds a case to `CASES` for each of the sizes."""
+    """Adds a case to `cases` for each of the sizes."""
 
     def add(loss: Callable[..., Any]) -> Callable[..., Any]:
-        CASES.extend(Ordinary(Kind(loss, dtype, params, inputs, rewrite), own) for own in sizes)
+        cases.extend(Ordinary(Kind(loss, dtype, params, inputs, rewrite), own) for own in sizes)
         return loss
 
     return add
-
-
-CASES: list[Ordinary] = []

@@ -11,6 +11,7 @@ from ..networks.attention.problem import Attention
 from ..networks.sequences.problem import Tagger, Translator
 from ..networks.training.problem import Training
 from ..odes.problem import Ode
+from ..ordinary.further import CASES as FURTHER
 from ..ordinary.kinds import CASES as ORDINARY
 from ..posteriors.problem import Posterior
 from .contenders import IN_FOLDERS, contenders
@@ -66,4 +67,5 @@ SUITES = {
         IN_FOLDERS,
         budget=0.1,
     ),
+    "further": Suite("Further ordinary models", "Model: sizes", FURTHER, IN_FOLDERS, budget=0.1),
 }
