@@ -1044,27 +1044,27 @@ def gradient_wide(kernel):
     with kernel.wanted("grad:W_d2"):
         d_W_d2_sum.copy_to(grad_W_d2)
     with kernel.wanted("grad:G2"):
-        for i in kernel.each(K2):
+        for i in kernel.shared_out(K2, K2):
             for j in kernel.along(K2):
                 grad_G2[p, i, j] = t42[p] * (2.0 * G2[p, i, j]) + t21[p, i, j]
     with kernel.wanted("grad:W_in2"):
-        for i in kernel.each(H):
+        for i in kernel.shared_out(H, K2):
             for j in kernel.along(K2):
                 grad_W_in2[p, i, j] = t42[p] * (2.0 * W_in2[p, i, j]) + t22[p, i, j]
     with kernel.wanted("grad:W_out2"):
-        for i in kernel.each(K1):
+        for i in kernel.shared_out(K1, H):
             for j in kernel.along(H):
                 grad_W_out2[p, i, j] = t42[p] * (2.0 * W_out2[p, i, j]) + t24[p, i, j]
     with kernel.wanted("grad:G1"):
-        for i in kernel.each(K1):
+        for i in kernel.shared_out(K1, K1):
             for j in kernel.along(K1):
                 grad_G1[p, i, j] = t42[p] * (2.0 * G1[p, i, j]) + t26[p, i, j]
     with kernel.wanted("grad:W_in1"):
-        for i in kernel.each(H):
+        for i in kernel.shared_out(H, K1):
             for j in kernel.along(K1):
                 grad_W_in1[p, i, j] = t42[p] * (2.0 * W_in1[p, i, j]) + t27[p, i, j]
     with kernel.wanted("grad:W_out1"):
-        for i in kernel.each(D):
+        for i in kernel.shared_out(D, H):
             for j in kernel.along(H):
                 grad_W_out1[p, i, j] = t42[p] * (2.0 * W_out1[p, i, j]) + t29[p, i, j]
     for j in kernel.along(D):
@@ -1830,71 +1830,71 @@ def per_example_wide(kernel):
                         eta = W_out1_hidden1[p, j] + b_out1[p, j]
                         grad_v.contribute(W_features_T_d_b_features[p, j] - eta, p, j)
                 with kernel.wanted("grad:W_features"):
-                    for i in kernel.each(H):
+                    for i in kernel.shared_out(H, D):
                         for j in kernel.along(D):
                             grad_W_features.contribute(d_b_features[p, i] * v[p, j], p, i, j)
                 with kernel.wanted("grad:b_features"):
                     for j in kernel.along(H):
                         grad_b_features.contribute(d_b_features[p, j], p, j)
                 with kernel.wanted("grad:W_mu1"):
-                    for i in kernel.each(K1):
+                    for i in kernel.shared_out(K1, H):
                         for j in kernel.along(H):
                             grad_W_mu1.contribute(d_b_mu1[p, i] * features[p, j], p, i, j)
                 with kernel.wanted("grad:b_mu1"):
                     for j in kernel.along(K1):
                         grad_b_mu1.contribute(d_b_mu1[p, j], p, j)
                 with kernel.wanted("grad:W_d1"):
-                    for i in kernel.each(K1):
+                    for i in kernel.shared_out(K1, H):
                         for j in kernel.along(H):
                             grad_W_d1.contribute(d_b_d1[p, i] * features[p, j], p, i, j)
                 with kernel.wanted("grad:b_d1"):
                     for j in kernel.along(K1):
                         grad_b_d1.contribute(d_b_d1[p, j], p, j)
                 with kernel.wanted("grad:W_mu2"):
-                    for i in kernel.each(K2):
+                    for i in kernel.shared_out(K2, H):
                         for j in kernel.along(H):
                             grad_W_mu2.contribute(d_b_mu2[p, i] * features[p, j], p, i, j)
                 with kernel.wanted("grad:b_mu2"):
                     for j in kernel.along(K2):
                         grad_b_mu2.contribute(d_b_mu2[p, j], p, j)
                 with kernel.wanted("grad:W_d2"):
-                    for i in kernel.each(K2):
+                    for i in kernel.shared_out(K2, H):
                         for j in kernel.along(H):
                             grad_W_d2.contribute(d_b_d2[p, i] * features[p, j], p, i, j)
                 with kernel.wanted("grad:b_d2"):
                     for j in kernel.along(K2):
                         grad_b_d2.contribute(d_b_d2[p, j], p, j)
                 with kernel.wanted("grad:G2"):
-                    for i in kernel.each(K2):
+                    for i in kernel.shared_out(K2, K2):
                         for j in kernel.along(K2):
                             grad_G2.contribute(d_h2[p, i] * xi2[p, j], p, i, j)
                 with kernel.wanted("grad:W_in2"):
-                    for i in kernel.each(H):
+                    for i in kernel.shared_out(H, K2):
                         for j in kernel.along(K2):
                             grad_W_in2.contribute(d_b_in2[p, i] * h2[p, j], p, i, j)
                 with kernel.wanted("grad:b_in2"):
                     for j in kernel.along(H):
                         grad_b_in2.contribute(d_b_in2[p, j], p, j)
                 with kernel.wanted("grad:W_out2"):
-                    for i in kernel.each(K1):
+                    for i in kernel.shared_out(K1, H):
                         for j in kernel.along(H):
                             grad_W_out2.contribute(d_b_out2[p, i] * hidden2[p, j], p, i, j)
                 with kernel.wanted("grad:b_out2"):
                     for j in kernel.along(K1):
                         grad_b_out2.contribute(d_b_out2[p, j], p, j)
                 with kernel.wanted("grad:G1"):
-                    for i in kernel.each(K1):
+                    for i in kernel.shared_out(K1, K1):
                         for j in kernel.along(K1):
                             grad_G1.contribute(d_b_out2[p, i] * xi1[p, j], p, i, j)
                 with kernel.wanted("grad:W_in1"):
-                    for i in kernel.each(H):
+                    for i in kernel.shared_out(H, K1):
                         for j in kernel.along(K1):
                             grad_W_in1.contribute(d_b_in1[p, i] * h1[p, j], p, i, j)
                 with kernel.wanted("grad:b_in1"):
                     for j in kernel.along(H):
                         grad_b_in1.contribute(d_b_in1[p, j], p, j)
                 with kernel.wanted("grad:W_out1"):
-                    for i in kernel.each(D):
+                    for i in kernel.shared_out(D, H):
                         for j in kernel.along(H):
                             grad_W_out1.contribute(d_b_out1[p, i] * hidden1[p, j], p, i, j)
                 with kernel.wanted("grad:b_out1"):
@@ -2794,27 +2794,27 @@ def pullback_wide(kernel):
         with kernel.wanted("grad:W_d2"):
             d_W_d2_sum.copy_to(grad_W_d2)
         with kernel.wanted("grad:G2"):
-            for i in kernel.each(K2):
+            for i in kernel.shared_out(K2, K2):
                 for j in kernel.along(K2):
                     grad_G2[p, i, j] = t61[p] * (2.0 * G2[p, i, j]) + t43[p, i, j]
         with kernel.wanted("grad:W_in2"):
-            for i in kernel.each(H):
+            for i in kernel.shared_out(H, K2):
                 for j in kernel.along(K2):
                     grad_W_in2[p, i, j] = t61[p] * (2.0 * W_in2[p, i, j]) + t44[p, i, j]
         with kernel.wanted("grad:W_out2"):
-            for i in kernel.each(K1):
+            for i in kernel.shared_out(K1, H):
                 for j in kernel.along(H):
                     grad_W_out2[p, i, j] = t61[p] * (2.0 * W_out2[p, i, j]) + t46[p, i, j]
         with kernel.wanted("grad:G1"):
-            for i in kernel.each(K1):
+            for i in kernel.shared_out(K1, K1):
                 for j in kernel.along(K1):
                     grad_G1[p, i, j] = t61[p] * (2.0 * G1[p, i, j]) + t48[p, i, j]
         with kernel.wanted("grad:W_in1"):
-            for i in kernel.each(H):
+            for i in kernel.shared_out(H, K1):
                 for j in kernel.along(K1):
                     grad_W_in1[p, i, j] = t61[p] * (2.0 * W_in1[p, i, j]) + t49[p, i, j]
         with kernel.wanted("grad:W_out1"):
-            for i in kernel.each(D):
+            for i in kernel.shared_out(D, H):
                 for j in kernel.along(H):
                     grad_W_out1[p, i, j] = t61[p] * (2.0 * W_out1[p, i, j]) + t51[p, i, j]
         for j in kernel.along(D):
@@ -3866,29 +3866,29 @@ def sampled_hvp_wide(kernel):
     for j in kernel.along(H):
         grad_b_features[p, j] = d_b_features_sum[p, j]
     with kernel.wanted("grad:W_mu1"):
-        for i in kernel.each(K1):
+        for i in kernel.shared_out(K1, H):
             for j in kernel.along(H):
                 grad_W_mu1[p, i, j] = t120[p, i, j] + t121[p, i, j]
     for j in kernel.along(K1):
         grad_b_mu1[p, j] = d_b_mu1_sum[p, j]
         grad_b_d1[p, j] = d_b_d1_sum[p, j]
     with kernel.wanted("grad:W_d1"):
-        for i in kernel.each(K1):
+        for i in kernel.shared_out(K1, H):
             for j in kernel.along(H):
                 grad_W_d1[p, i, j] = t122[p, i, j] + t123[p, i, j]
     with kernel.wanted("grad:W_mu2"):
-        for i in kernel.each(K2):
+        for i in kernel.shared_out(K2, H):
             for j in kernel.along(H):
                 grad_W_mu2[p, i, j] = t124[p, i, j] + t125[p, i, j]
     for j in kernel.along(K2):
         grad_b_mu2[p, j] = d_b_mu2_sum[p, j]
         grad_b_d2[p, j] = d_b_d2_sum[p, j]
     with kernel.wanted("grad:W_d2"):
-        for i in kernel.each(K2):
+        for i in kernel.shared_out(K2, H):
             for j in kernel.along(H):
                 grad_W_d2[p, i, j] = t126[p, i, j] + t127[p, i, j]
     with kernel.wanted("grad:W_out1"):
-        for i in kernel.each(D):
+        for i in kernel.shared_out(D, H):
             for j in kernel.along(H):
                 t132 = t131[p] * direction_W_out1[p, i, j] * 2.0 + t128[p, i, j]
                 grad_W_out1[p, i, j] = t132 + t129[p, i, j]
@@ -5109,6 +5109,10 @@ ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: In multiply-adds, roughly what it takes to compute one entry of a large matrix and to store it.
+WORK_OF_AN_ENTRY = 20
+#: A fixed loop of so few turns is written out.
+MOST_WRITTEN_OUT = 8
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
 #: its marks, or 0), and 0 if it is not wanted.
@@ -5244,10 +5248,10 @@ class EntryPoint(NamedTuple):
     long_sums: tuple[str, ...] = ()
     #: The inputs and results that are int64.
     integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
+    #: What the routines and products on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
+    #: The multiply-adds on large matrices that a team can share: once a call, and for each row.
+    team_work: tuple[str, str] = ("0", "0")
     #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
     #: rows that are read, if some do.
     lookups: dict[str, tuple[str, ...]] | None = None
@@ -5362,8 +5366,15 @@ def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
     return [name for name in parsed_formula(formula).co_names if name not in sizes]
 
 
+@functools.cache
+def exact_type_for(formula: str) -> type:
+    """Fractions are exact under division too, and ten times as slow."""
+    return Fraction if "/" in formula.replace("//", "") or "**(" in formula else int
+
+
 def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+    code, number = parsed_formula(formula), exact_type_for(formula)
+    return eval(code, {}, {name: number(sizes[name]) for name in code.co_names if name in sizes})
 
 
 def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -5375,13 +5386,16 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
+        if formula == name:
+            sizes[name], origins[name] = max(length, 1), origin
+            continue
 
         def value_at(size: int, formula: str = formula, name: str = name) -> Any:
             return formula_value(formula, {**sizes, name: size})
 
         sense = 1 if value_at(2) > value_at(1) else -1
         place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+        sizes[name], origins[name] = place + 1, origin
     return sizes, origins
 
 
@@ -5401,7 +5415,8 @@ ROWS_IN_VECTOR = 32
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
+#: not depend on the dtype.
 CACHED_FOOTPRINT = 10_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
@@ -5424,7 +5439,7 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         # A caller's own direction is the only one.
@@ -5458,8 +5473,10 @@ def fastest_layout(plan: Any) -> str:
 
 def team_size(plan: Any) -> int:
     """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
-    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
-    if plan.rows == 1 and for_routines > 1:
+    once, own = (formula_value(formula, plan.sizes) for formula in plan.entry_point.team_work)
+    for_routines = (once + own) // ROUTINE_WORK_FOR_A_THREAD
+    # Threads with rows of their own would each repeat what is done once.
+    if for_routines > 1 and (plan.rows == 1 or once > plan.costs[ACROSS_ENTRIES]):
         return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
@@ -9786,21 +9803,26 @@ WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|
 def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
-    caller = own.builder
-    if own.caller or own.stays_whole:
+    with contextlib.nullcontext() if own.caller or own.stays_whole else as_part(call_part):
         yield
-        return
+
+
+@contextlib.contextmanager
+def as_part(call: Callable[[str, list[Any], bool], None]) -> Iterator[None]:
+    """`call` gets the name of the body's function, the earlier values that it takes, and whether it may return."""
+    own = STAGING.get()
+    caller, outermost = own.builder, own.caller
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
     # With one scope for both, a name that the part does not define is the caller's.
     part.scope = caller.function.scope
-    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), caller
+    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), outermost or caller
     try:
         yield
         last = own.builder.block
     finally:
-        own.builder, own.caller = caller, None
+        own.builder, own.caller = caller, outermost
     if part.entry_basic_block.instructions:
-        call_part(own, part, last)
+        call(*defined_part(own, part, last))
 
 
 def keep_whole() -> None:
@@ -9819,7 +9841,7 @@ def in_caller() -> Iterator[None]:
         own.builder = inner
 
 
-def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
+def defined_part(own: Staging, part: ir.Function, last: ir.Block) -> tuple[str, list[Any], bool]:
     unit, pieces = part.module, list[str]()
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
@@ -9831,10 +9853,14 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     head, tail = f"{unit}\ndefine i64 ", renumbered(with_parameters(body, given))
     name = f"part.{hashlib.sha256((head + tail).encode()).hexdigest()[:32]}"
     unit.others.setdefault(name, lambda: f'{head}@"{name}"{tail}')
+    return name, given, "\n  ret " in body
+
+
+def call_part(name: str, given: list[Any], may_return: bool) -> None:
     result = Value(call_llvm(name, INT64, *given))
-    if "\n  ret " in body:
+    if may_return:
         with when(result != WENT_ON, likely=False):
-            own.builder.ret(result.llvm)
+            emitter().ret(result.llvm)
 
 
 def without_unused(body: str) -> str:
@@ -9849,8 +9875,7 @@ def without_unused(body: str) -> str:
 
 
 def earlier_value(own: Staging, name: str) -> Any:
-    if name not in own.named:
-        function = own.builder.function
+    for function in {builder.function for builder in (own.builder, own.caller) if builder and name not in own.named}:
         made = [*function.args, *(each for block in function.blocks for each in block.instructions)]
         own.named |= {each.get_reference(): each for each in made if not isinstance(each, Instruction)}
     return own.named[name]
@@ -10641,6 +10666,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
+class OnlyTerm(Buffer):
+    """Stands for a sum of one term, which needs no clearing and no float64."""
+
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] = number
+
+
 def first_row(buffer: Buffer, span: Any) -> Value:
     return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
@@ -10924,6 +10956,35 @@ def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None]
     body(*values, staged(0, INT64), parts, **options)
     for part in loop(1, parts):
         watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+@contextlib.contextmanager
+def in_team(kernel: Any, entries: Any, uses: Any) -> Iterator[tuple[Any, Any]]:
+    """The same for a body, which is given (part, parts). It may use any earlier value, and must assign no variable."""
+    if not kernel.variant.team:
+        yield 0, 1
+        return
+    # These only stand for the numbers that each thread is given.
+    which = [emit(INT64, "add i64 0, 0") for _ in range(2)]
+
+    def call(name: str, given: list[Any], may_return: bool) -> None:
+        assert not may_return
+        record = stack_slot(kind := ir.LiteralStructType([value.type for value in given]))
+
+        def field(record: Any, k: int) -> str:
+            return typed(emit(record.type, f"getelementptr {kind}, {typed(record)}, i32 0, i32 {k}"))
+
+        def body(record: Value, *own: Any) -> None:
+            known = {mark.name: staged(number, INT64).llvm for mark, number in zip(which, own, strict=True)}
+            loaded = [emit(value.type, f"load {value.type}, {field(record.llvm, k)}") for k, value in enumerate(given)]
+            call_part(name, [known.get(x.name, y) for x, y in zip(given, loaded, strict=True)], False)
+
+        for k, value in enumerate(given):
+            emit(None, f"store {typed(value)}, {field(record, k)}")
+        share_matrix(kernel, entries, uses, body, pointer_to(record, INT64))
+
+    with as_part(call):
+        yield Value(which[0]), Value(which[1])
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -11838,7 +11899,7 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         with self.apart():
-            yield from counted(0, count)
+            yield from counted(0, count, MOST_WRITTEN_OUT)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
@@ -12528,10 +12589,27 @@ class WideKernel(Kernel):
         with apart():
             yield from vectors_over(count, self.lanes)
 
+    def shared_out(self, count: Any, entries: Any, along: bool = False) -> Iterator[Any]:
+        """`each` or `along`, for turns that work on so many entries apiece, and that a team may take side by side."""
+        if not self.variant.team:
+            yield from (self.along if along else self.each)(count)
+            return
+        lanes = self.lanes if along else 1
+        with in_team(self, count * entries, WORK_OF_AN_ENTRY) as which:
+            for turn in loop(*share_of(parts_of(count, lanes), *which)):
+                yield Ramp(turn * lanes, lanes, lanes_below(count - turn * lanes, lanes)) if along else turn
+
     def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
         self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
         return matrix
+
+    def accumulator(self, lifetime: str, *shape: Any, once_a_row: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """With one row, a sum that gets one term from each is just that term."""
+        if once_a_row and self.variant.one_row:
+            self.buffers.append(term := OnlyTerm(lifetime, shape, self.real_type))
+            return term
+        return super().accumulator(lifetime, *shape, **options)
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
@@ -12785,6 +12863,10 @@ class Launch:
         """Whether Ctrl-C can wait for them."""
         return shares[0][1] <= self.most_rows_at_once
 
+    def shared_out(self, order: np.ndarray, samples: int, shares: Any) -> tuple[np.ndarray, Any]:
+        """The order and the shares of ragged examples, from those that they would have if all were alike."""
+        return dealt_out(order, samples, len(shares)) if 1 < len(shares) <= len(order) else (order, shares)
+
     def shares_of(self, count: int) -> Any:
         across = self.variant.across
         number = 1 if self.team > 1 else threads_for(self.plan, across, count, count * self.row_work)
@@ -12800,6 +12882,13 @@ def keys_without_samples(plan: Plan) -> tuple[str, ...]:
         key for key in (*plan.entry_point.inputs, *plan.entry_point.results) if not plan.model.field_of(key).sampled
     )
     return tuple(key for key in keys if not plan.strides.get(key, (0, 0))[1])
+
+
+def dealt_out(order: np.ndarray, samples: int, threads: int) -> tuple[np.ndarray, Any]:
+    """A new order of ragged examples, and the shares of it. Dealing them in turn evens out the threads' steps."""
+    hands = [order[k::threads] for k in range(threads)]
+    edges = [0, *itertools.accumulate(len(hand) * samples for hand in hands)]
+    return np.concatenate(hands), [(first, last - first) for first, last in itertools.pairwise(edges)]
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -14513,6 +14602,7 @@ DESCRIPTION = Description(
             costs={"wide": "2*D*H + 34*D + 4*H*K1 + 3*H*K2 + 18*H + K1**2 + 206*K1 + K2**2 + 200*K2 + 6559", "lanes": "8*D*H + 74*D + 16*H*K1 + 12*H*K2 + 18*H + 4*K1**2 + 206*K1 + 4*K2**2 + 200*K2 + 79"},
             footprint="6*D + 9*H + 26*K1 + 23*K2 + 17",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
+            team_work=("3*D*H + 6*H*K1 + 3*H*K2 + 3*K1**2 + 3*K2**2", "0"),
             kernels={
                 "wide": forward_wide,
                 "lanes": forward_lanes,
@@ -14554,6 +14644,7 @@ DESCRIPTION = Description(
             costs={"wide": "5*D*H + 61*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9223", "lanes": "20*D*H + 101*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
+            team_work=("12*D*H + 24*H*K1 + 12*H*K2 + 12*K1**2 + 12*K2**2", "0"),
             kernels={
                 "wide": gradient_wide,
                 "lanes": gradient_lanes,
@@ -14615,6 +14706,7 @@ DESCRIPTION = Description(
             costs={"wide": "6*D*H + 64*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 197*K1 + 3*K2**2 + 191*K2 + 9383", "lanes": "24*D*H + 104*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 197*K1 + 12*K2**2 + 191*K2 + 23"},
             footprint="10*D + 24*H + 32*K1 + 29*K2 + 11",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
+            team_work=("3*D*H + 6*H*K1 + 3*H*K2 + 3*K1**2 + 3*K2**2", "0"),
             kernels={
                 "wide": per_example_wide,
                 "lanes": per_example_lanes,
@@ -14658,6 +14750,7 @@ DESCRIPTION = Description(
             costs={"wide": "6*D*H + 73*D + 12*H*K1 + 9*H*K2 + 45*H + 3*K1**2 + 338*K1 + 3*K2**2 + 332*K2 + 17138", "lanes": "24*D*H + 113*D + 48*H*K1 + 36*H*K2 + 45*H + 12*K1**2 + 338*K1 + 12*K2**2 + 332*K2 + 138"},
             footprint="13*D + 24*H + 72*K1 + 69*K2 + 24",
             weights=("2*D*H + 4*H*K1 + 3*H*K2 + K1**2 + K2**2", "0"),
+            team_work=("12*D*H + 24*H*K1 + 12*H*K2 + 12*K1**2 + 12*K2**2", "0"),
             has_phases=True,
             kernels={
                 "wide": pullback_wide,
@@ -14720,6 +14813,7 @@ DESCRIPTION = Description(
             costs={"wide": "9*D*H + 67*D + 22*H*K1 + 18*H*K2 + 144*H + 4*K1**2 + 407*K1 + 4*K2**2 + 392*K2 + 24370", "lanes": "36*D*H + 107*D + 88*H*K1 + 72*H*K2 + 144*H + 16*K1**2 + 407*K1 + 16*K2**2 + 392*K2 + 50"},
             footprint="19*D + 66*H + 96*K1 + 88*K2 + 24",
             weights=("4*D*H + 8*H*K1 + 6*H*K2 + 2*K1**2 + 2*K2**2", "0"),
+            team_work=("12*D*H + 6*H*K1 + 6*H*K2", "0"),
             kernels={
                 "wide": sampled_hvp_wide,
                 "lanes": sampled_hvp_lanes,
@@ -14789,7 +14883,7 @@ DESCRIPTION = Description(
     loss_digest="d405a19606c9c39f",
     sample_loss="kinked",
     has_teams=True,
-    fingerprint="2e2404777a7e0ea6",
+    fingerprint="135f87ddbcbc0fe4",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

@@ -265,7 +265,7 @@ def forward_wide(kernel):
                 t8_so_far.add(final_w_2_, j)
                 final_w[p, j] = final_w_2_
             t8 = t8_so_far.value
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 t9_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
                     t9_so_far.add(X[p, i, j] * final_w_2[p, j], j)
@@ -475,7 +475,7 @@ def gradient_wide(kernel):
                 final_w_2[p, j] = final_w_2_ = w[p, j]
                 t9_so_far.add(final_w_2_, j)
             t9 = t9_so_far.value
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 t10_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
                     t10_so_far.add(X[p, i, j] * final_w_2[p, j], j)
@@ -490,7 +490,7 @@ def gradient_wide(kernel):
             loss_sum.add(loss, p)
             t15.add(where(isnan(t9 - t9), 1.0, real(0.0)), p)
             t16.add(where(isnan(loss - loss), 1.0, real(0.0)), p)
-            for i in kernel.along(D):
+            for i in kernel.shared_out(D, N, along=True):
                 t17_so_far = kernel.running(p, "sum")
                 for j in kernel.each(N):
                     t17_so_far.add(X[p, j, i] * t14[p, j], j)
@@ -549,7 +549,7 @@ def gradient_wide(kernel):
         with kernel.wanted("grad:X", "grad:y", "grad:w"):
             for p in group.points():
                 with kernel.wanted("grad:X"):
-                    for i in kernel.each(N):
+                    for i in kernel.shared_out(N, D):
                         for j in kernel.along(D):
                             t31 = t28[p, i, j]
                             t32 = t29[p, i, j]
@@ -886,7 +886,7 @@ def per_example_wide(kernel):
                 final_w_2[p, j] = final_w_2_ = w[p, j]
                 t9_so_far.add(final_w_2_, j)
             t9 = t9_so_far.value
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 t10_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
                     t10_so_far.add(X[p, i, j] * final_w_2[p, j], j)
@@ -903,7 +903,7 @@ def per_example_wide(kernel):
             with kernel.wanted("grad:variance", "grad:prior", "grad:temperature", "grad:X", "grad:y", "grad:w"):
                 for j in kernel.along(N):
                     t16[p, j] = t15[p] * (2.0 * (t10[p, j] - y[p, j]))
-                for i in kernel.along(D):
+                for i in kernel.shared_out(D, N, along=True):
                     t17_so_far = kernel.running(p, "sum")
                     for j in kernel.each(N):
                         t17_so_far.add(X[p, j, i] * t16[p, j], j)
@@ -982,7 +982,7 @@ def per_example_wide(kernel):
                     t35 = t27[p]
                     grad_temperature.contribute(t35 * sqrt_step_dt[p] * t36[p] * 2.0, p)
                 with kernel.wanted("grad:X"):
-                    for i in kernel.each(N):
+                    for i in kernel.shared_out(N, D):
                         for j in kernel.along(D):
                             t37 = t28[p, i, j]
                             t38 = t29[p, i, j]
@@ -1394,7 +1394,7 @@ def tangent_wide(kernel):
                 final_by_temperature_w[p, j] = by_temperature_w[p, j]
                 t28_so_far.add(final_w_2_, j)
             t28[p] = t28_so_far.value
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 t29_so_far = kernel.running(p, "sum")
                 t30_so_far = kernel.running(p, "sum")
                 t31_so_far = kernel.running(p, "sum")
@@ -1810,7 +1810,7 @@ def sampled_hvp_wide(kernel):
 
     for group in kernel.groups():
         for p in group.points():
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 for j in kernel.along(D):
                     t1[p, i, j] = where(isnan(X[p, i, j] - X[p, i, j]), 1.0, real(0.0))
             for j in kernel.along(D):
@@ -1879,7 +1879,7 @@ def sampled_hvp_wide(kernel):
                 final_along_w[p, j] = along_w[p, j]
             t31 = t31_so_far.value
             t32.add(where(isnan(t31 - t31), 1.0, real(0.0)), p)
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 t33_so_far = kernel.running(p, "sum")
                 t34_so_far = kernel.running(p, "sum")
                 for j in kernel.along(D):
@@ -1911,14 +1911,14 @@ def sampled_hvp_wide(kernel):
                 t50[p, j] = t50_ = rounded(where(t46 | (t34[p, j] == 0.0), 0.0, t45 * t34[p, j]) * 2.0)
                 t51[p, j, 0] = where(absolute(t50_) == 0.0, 1.0, real(0.0))
                 t52[p, j] = where(t46, 0.0, real(1.0))
-            for i in kernel.each(N):
+            for i in kernel.shared_out(N, D):
                 for j in kernel.along(D):
                     t53 = t1[p, i, j] != 0.0
                     t54[p, i, j] = t54_ = where((t49[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
                     t55[p, i, j] = t55_ = where((t51[p, i, 0] != 0.0) & t53, 0.0, X[p, i, j])
                     t56[p, i, j] = where(t54_ == 0.0, 0.0, real(1.0))
                     t57[p, i, j] = where(t55_ == 0.0, 0.0, real(1.0))
-            for i in kernel.along(D):
+            for i in kernel.shared_out(D, N, along=True):
                 t58_so_far = kernel.running(p, "sum")
                 t59_so_far = kernel.running(p, "sum")
                 t60_so_far = kernel.running(p, "sum")
@@ -2716,6 +2716,10 @@ ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: In multiply-adds, roughly what it takes to compute one entry of a large matrix and to store it.
+WORK_OF_AN_ENTRY = 20
+#: A fixed loop of so few turns is written out.
+MOST_WRITTEN_OUT = 8
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
 #: its marks, or 0), and 0 if it is not wanted.
@@ -2851,10 +2855,10 @@ class EntryPoint(NamedTuple):
     long_sums: tuple[str, ...] = ()
     #: The inputs and results that are int64.
     integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
+    #: What the routines and products on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
+    #: The multiply-adds on large matrices that a team can share: once a call, and for each row.
+    team_work: tuple[str, str] = ("0", "0")
     #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
     #: rows that are read, if some do.
     lookups: dict[str, tuple[str, ...]] | None = None
@@ -2969,8 +2973,15 @@ def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
     return [name for name in parsed_formula(formula).co_names if name not in sizes]
 
 
+@functools.cache
+def exact_type_for(formula: str) -> type:
+    """Fractions are exact under division too, and ten times as slow."""
+    return Fraction if "/" in formula.replace("//", "") or "**(" in formula else int
+
+
 def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+    code, number = parsed_formula(formula), exact_type_for(formula)
+    return eval(code, {}, {name: number(sizes[name]) for name in code.co_names if name in sizes})
 
 
 def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -2982,13 +2993,16 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
+        if formula == name:
+            sizes[name], origins[name] = max(length, 1), origin
+            continue
 
         def value_at(size: int, formula: str = formula, name: str = name) -> Any:
             return formula_value(formula, {**sizes, name: size})
 
         sense = 1 if value_at(2) > value_at(1) else -1
         place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+        sizes[name], origins[name] = place + 1, origin
     return sizes, origins
 
 
@@ -3059,10 +3073,15 @@ ROWS_IN_VECTOR = 32
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
+#: not depend on the dtype.
 CACHED_FOOTPRINT = 10_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
+#: The points that repay a thread for packing and summing weights of its own.
+POINTS_TO_PAY_FOR_A_COPY = 40
+#: The work on a matrix that repays a thread for fetching it from another core.
+ROUTINE_WORK_FOR_A_THREAD = 10_000_000
 
 
 def layout_costs(plan: Any) -> dict[str, float]:
@@ -3078,7 +3097,7 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         # A caller's own direction is the only one.
@@ -3108,6 +3127,22 @@ def fastest_layout(plan: Any) -> str:
         return plan.costs[across] / threads + WORK_FOR_A_THREAD / 2 * (threads > 1)
 
     return min(plan.costs, key=time_in, default="")
+
+
+def team_size(plan: Any) -> int:
+    """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
+    once, own = (formula_value(formula, plan.sizes) for formula in plan.entry_point.team_work)
+    for_routines = (once + own) // ROUTINE_WORK_FOR_A_THREAD
+    # Threads with rows of their own would each repeat what is done once.
+    if for_routines > 1 and (plan.rows == 1 or once > plan.costs[ACROSS_ENTRIES]):
+        return int(min(plan.threads, for_routines))
+    weights, recurrent = (
+        formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
+    )
+    team = int(min(plan.threads, 2 * weights // CACHED_WEIGHT_BYTES))
+    has_few_points = plan.rows == 1 or plan.rows * max(plan.steps, 1) <= POINTS_TO_PAY_FOR_A_COPY * team
+    has_few_rows = recurrent >= CACHED_WEIGHT_BYTES and plan.rows * CACHED_WEIGHT_BYTES <= recurrent * team
+    return team if (has_few_points or has_few_rows) and 0 < min(plan.threads, plan.rows) <= team else 1
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -7657,21 +7692,26 @@ WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|
 def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
-    caller = own.builder
-    if own.caller or own.stays_whole:
+    with contextlib.nullcontext() if own.caller or own.stays_whole else as_part(call_part):
         yield
-        return
+
+
+@contextlib.contextmanager
+def as_part(call: Callable[[str, list[Any], bool], None]) -> Iterator[None]:
+    """`call` gets the name of the body's function, the earlier values that it takes, and whether it may return."""
+    own = STAGING.get()
+    caller, outermost = own.builder, own.caller
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
     # With one scope for both, a name that the part does not define is the caller's.
     part.scope = caller.function.scope
-    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), caller
+    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), outermost or caller
     try:
         yield
         last = own.builder.block
     finally:
-        own.builder, own.caller = caller, None
+        own.builder, own.caller = caller, outermost
     if part.entry_basic_block.instructions:
-        call_part(own, part, last)
+        call(*defined_part(own, part, last))
 
 
 def keep_whole() -> None:
@@ -7690,7 +7730,7 @@ def in_caller() -> Iterator[None]:
         own.builder = inner
 
 
-def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
+def defined_part(own: Staging, part: ir.Function, last: ir.Block) -> tuple[str, list[Any], bool]:
     unit, pieces = part.module, list[str]()
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
@@ -7702,10 +7742,14 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     head, tail = f"{unit}\ndefine i64 ", renumbered(with_parameters(body, given))
     name = f"part.{hashlib.sha256((head + tail).encode()).hexdigest()[:32]}"
     unit.others.setdefault(name, lambda: f'{head}@"{name}"{tail}')
+    return name, given, "\n  ret " in body
+
+
+def call_part(name: str, given: list[Any], may_return: bool) -> None:
     result = Value(call_llvm(name, INT64, *given))
-    if "\n  ret " in body:
+    if may_return:
         with when(result != WENT_ON, likely=False):
-            own.builder.ret(result.llvm)
+            emitter().ret(result.llvm)
 
 
 def without_unused(body: str) -> str:
@@ -7720,8 +7764,7 @@ def without_unused(body: str) -> str:
 
 
 def earlier_value(own: Staging, name: str) -> Any:
-    if name not in own.named:
-        function = own.builder.function
+    for function in {builder.function for builder in (own.builder, own.caller) if builder and name not in own.named}:
         made = [*function.args, *(each for block in function.blocks for each in block.instructions)]
         own.named |= {each.get_reference(): each for each in made if not isinstance(each, Instruction)}
     return own.named[name]
@@ -8452,6 +8495,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
+class OnlyTerm(Buffer):
+    """Stands for a sum of one term, which needs no clearing and no float64."""
+
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] = number
+
+
 def first_row(buffer: Buffer, span: Any) -> Value:
     return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
@@ -8713,11 +8763,57 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 # ----------------------------------------------------------------------------------------------------------------------
 # Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
 
+#: Multiply-adds that outweigh a round trip to another core, and those that fetching one weight counts as.
+WORK_FOR_A_PART, WORK_TO_FETCH = 300_000, 4
+
 
 def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
     """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
     values = tuple(staged(value, INT64) for value in values)
-    return body(*values, 0, 1, **options)
+    if not kernel.variant.team:
+        return body(*values, 0, 1, **options)
+    # The number of threads, and then the addresses of the others' mailboxes.
+    team = kernel.arrays["call:team"]
+    parts = more(fewer(staged(entries * more(uses, WORK_TO_FETCH), INT64) // WORK_FOR_A_PART, load(team, 0)), 1)
+    task = as_task(lambda *own: body(*own, **options), [value.llvm.type for value in (*values, parts, parts)])
+
+    def mailbox(part: Value) -> Value:
+        return Value(emitter().inttoptr(load(team, part).llvm, PointerTo(INT64)))
+
+    for part in loop(1, parts):
+        post_task(mailbox(part), task, [*values, part, parts])
+    body(*values, staged(0, INT64), parts, **options)
+    for part in loop(1, parts):
+        watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+@contextlib.contextmanager
+def in_team(kernel: Any, entries: Any, uses: Any) -> Iterator[tuple[Any, Any]]:
+    """The same for a body, which is given (part, parts). It may use any earlier value, and must assign no variable."""
+    if not kernel.variant.team:
+        yield 0, 1
+        return
+    # These only stand for the numbers that each thread is given.
+    which = [emit(INT64, "add i64 0, 0") for _ in range(2)]
+
+    def call(name: str, given: list[Any], may_return: bool) -> None:
+        assert not may_return
+        record = stack_slot(kind := ir.LiteralStructType([value.type for value in given]))
+
+        def field(record: Any, k: int) -> str:
+            return typed(emit(record.type, f"getelementptr {kind}, {typed(record)}, i32 0, i32 {k}"))
+
+        def body(record: Value, *own: Any) -> None:
+            known = {mark.name: staged(number, INT64).llvm for mark, number in zip(which, own, strict=True)}
+            loaded = [emit(value.type, f"load {value.type}, {field(record.llvm, k)}") for k, value in enumerate(given)]
+            call_part(name, [known.get(x.name, y) for x, y in zip(given, loaded, strict=True)], False)
+
+        for k, value in enumerate(given):
+            emit(None, f"store {typed(value)}, {field(record, k)}")
+        share_matrix(kernel, entries, uses, body, pointer_to(record, INT64))
+
+    with as_part(call):
+        yield Value(which[0]), Value(which[1])
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -9115,7 +9211,7 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         with self.apart():
-            yield from counted(0, count)
+            yield from counted(0, count, MOST_WRITTEN_OUT)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
@@ -9981,10 +10077,27 @@ class WideKernel(Kernel):
         with apart():
             yield from vectors_over(count, self.lanes)
 
+    def shared_out(self, count: Any, entries: Any, along: bool = False) -> Iterator[Any]:
+        """`each` or `along`, for turns that work on so many entries apiece, and that a team may take side by side."""
+        if not self.variant.team:
+            yield from (self.along if along else self.each)(count)
+            return
+        lanes = self.lanes if along else 1
+        with in_team(self, count * entries, WORK_OF_AN_ENTRY) as which:
+            for turn in loop(*share_of(parts_of(count, lanes), *which)):
+                yield Ramp(turn * lanes, lanes, lanes_below(count - turn * lanes, lanes)) if along else turn
+
     def before_block(self) -> None:
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
             matrix.backward.value = 0
+
+    def accumulator(self, lifetime: str, *shape: Any, once_a_row: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """With one row, a sum that gets one term from each is just that term."""
+        if once_a_row and self.variant.one_row:
+            self.buffers.append(term := OnlyTerm(lifetime, shape, self.real_type))
+            return term
+        return super().accumulator(lifetime, *shape, **options)
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
@@ -10136,7 +10249,7 @@ class Launch:
         entry_point, across, self.is_sampled = plan.entry_point, plan.across, plan.is_sampled
         one_example = self.is_sampled and plan.examples == 1 and not ragged
         #: The threads that work together on each row.
-        self.team = 1
+        self.team = team_size(plan) if across == ACROSS_ENTRIES else 1
         self.processors = allowed_processors()
         self.variant = Variant(
             across,
@@ -10910,6 +11023,14 @@ class Threads:
             pool.small_workspaces.append(workspace)
         elif needed <= launch.most_kept_bytes:
             pool.leave(pool.workspaces, workspace)
+
+    def run_in_team(self, launch: Launch, flat: list[np.ndarray], count: int) -> None:
+        if count not in launch.choices:
+            # The team spins while it waits, so compiling comes first.
+            launch.choose(flat, count)
+        team = [self.free_worker() for _ in range(min(launch.team, launch.processors) - 1)]
+        flat[launch.team_place] = np.array([1 + len(team), *(worker.address for worker in team)])
+        self.run_shares(launch, flat, [(0, count)], team)
 
     def run_shares(
         self,
@@ -11906,7 +12027,9 @@ class NumbaEngine:
         sums = parts[0] if parts else np.empty(plan.sums_length * plan.directions, plan.dtype)
         flat += NEVER, sums, NEVER, launch.settings
         tapes: Sequence[np.ndarray] = ()
-        if len(shares) == 1 and count <= launch.most_rows_at_once:
+        if launch.variant.team:
+            self.threads.run_in_team(launch, flat, count)
+        elif len(shares) == 1 and count <= launch.most_rows_at_once:
             self.threads.run_here(launch, flat, 0, count)
         elif parts or not ran_as_script(self.threads, launch, flat, shares, tapes):
             self.threads.run_shares(launch, flat, shares, parts=parts, tapes=tapes)
@@ -11990,6 +12113,7 @@ DESCRIPTION = Description(
             costs={"wide": "6*D*N + 132*D + 111*N + 4128", "lanes": "64*D*N + 132*D + 71*N + 48"},
             footprint="5*D*N + 25*D + 17*N + 12",
             weights=("0", "0"),
+            team_work=("0", "6*D*N"),
             kernels={
                 "wide": gradient_wide,
                 "lanes": gradient_lanes,
@@ -12021,6 +12145,7 @@ DESCRIPTION = Description(
             costs={"wide": "15*D*N + 133*D + 438*N + 5834", "lanes": "82*D*N + 133*D + 78*N + 74"},
             footprint="5*D*N + 25*D + 17*N + 22",
             weights=("0", "0"),
+            team_work=("0", "6*D*N"),
             kernels={
                 "wide": per_example_wide,
                 "lanes": per_example_lanes,
@@ -12073,6 +12198,7 @@ DESCRIPTION = Description(
             costs={"wide": "96*D*N + 473*D + 3014*N + 20638", "lanes": "190*D*N + 473*D + 254*N + 78"},
             footprint="27*D*N + 120*D + 84*N + 26",
             weights=("0", "0"),
+            team_work=("0", "30*D*N + 6*N"),
             kernels={
                 "wide": sampled_hvp_wide,
                 "lanes": sampled_hvp_lanes,
@@ -12081,7 +12207,8 @@ DESCRIPTION = Description(
     },
     loss_digest="cc5c51ca1b1eefef",
     sample_loss="smooth",
-    fingerprint="c65170c15524854a",
+    has_teams=True,
+    fingerprint="72892522c9632437",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

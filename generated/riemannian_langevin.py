@@ -3118,6 +3118,10 @@ ACROSS_ENTRIES, ACROSS_ROWS, ACROSS_STEPS, ACROSS_DIRECTIONS = "entries", "rows"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: In multiply-adds, roughly what it takes to compute one entry of a large matrix and to store it.
+WORK_OF_AN_ENTRY = 20
+#: A fixed loop of so few turns is written out.
+MOST_WRITTEN_OUT = 8
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
 #: its marks, or 0), and 0 if it is not wanted.
@@ -3253,10 +3257,10 @@ class EntryPoint(NamedTuple):
     long_sums: tuple[str, ...] = ()
     #: The inputs and results that are int64.
     integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
+    #: What the routines and products on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
+    #: The multiply-adds on large matrices that a team can share: once a call, and for each row.
+    team_work: tuple[str, str] = ("0", "0")
     #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
     #: rows that are read, if some do.
     lookups: dict[str, tuple[str, ...]] | None = None
@@ -3371,8 +3375,15 @@ def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
     return [name for name in parsed_formula(formula).co_names if name not in sizes]
 
 
+@functools.cache
+def exact_type_for(formula: str) -> type:
+    """Fractions are exact under division too, and ten times as slow."""
+    return Fraction if "/" in formula.replace("//", "") or "**(" in formula else int
+
+
 def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+    code, number = parsed_formula(formula), exact_type_for(formula)
+    return eval(code, {}, {name: number(sizes[name]) for name in code.co_names if name in sizes})
 
 
 def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -3384,13 +3395,16 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
+        if formula == name:
+            sizes[name], origins[name] = max(length, 1), origin
+            continue
 
         def value_at(size: int, formula: str = formula, name: str = name) -> Any:
             return formula_value(formula, {**sizes, name: size})
 
         sense = 1 if value_at(2) > value_at(1) else -1
         place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+        sizes[name], origins[name] = place + 1, origin
     return sizes, origins
 
 
@@ -3461,7 +3475,8 @@ ROWS_IN_VECTOR = 32
 COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
+#: not depend on the dtype.
 CACHED_FOOTPRINT = 10_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
@@ -3480,7 +3495,7 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         # A caller's own direction is the only one.
@@ -8077,21 +8092,26 @@ WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|
 def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
-    caller = own.builder
-    if own.caller or own.stays_whole:
+    with contextlib.nullcontext() if own.caller or own.stays_whole else as_part(call_part):
         yield
-        return
+
+
+@contextlib.contextmanager
+def as_part(call: Callable[[str, list[Any], bool], None]) -> Iterator[None]:
+    """`call` gets the name of the body's function, the earlier values that it takes, and whether it may return."""
+    own = STAGING.get()
+    caller, outermost = own.builder, own.caller
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
     # With one scope for both, a name that the part does not define is the caller's.
     part.scope = caller.function.scope
-    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), caller
+    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), outermost or caller
     try:
         yield
         last = own.builder.block
     finally:
-        own.builder, own.caller = caller, None
+        own.builder, own.caller = caller, outermost
     if part.entry_basic_block.instructions:
-        call_part(own, part, last)
+        call(*defined_part(own, part, last))
 
 
 def keep_whole() -> None:
@@ -8110,7 +8130,7 @@ def in_caller() -> Iterator[None]:
         own.builder = inner
 
 
-def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
+def defined_part(own: Staging, part: ir.Function, last: ir.Block) -> tuple[str, list[Any], bool]:
     unit, pieces = part.module, list[str]()
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
@@ -8122,10 +8142,14 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     head, tail = f"{unit}\ndefine i64 ", renumbered(with_parameters(body, given))
     name = f"part.{hashlib.sha256((head + tail).encode()).hexdigest()[:32]}"
     unit.others.setdefault(name, lambda: f'{head}@"{name}"{tail}')
+    return name, given, "\n  ret " in body
+
+
+def call_part(name: str, given: list[Any], may_return: bool) -> None:
     result = Value(call_llvm(name, INT64, *given))
-    if "\n  ret " in body:
+    if may_return:
         with when(result != WENT_ON, likely=False):
-            own.builder.ret(result.llvm)
+            emitter().ret(result.llvm)
 
 
 def without_unused(body: str) -> str:
@@ -8140,8 +8164,7 @@ def without_unused(body: str) -> str:
 
 
 def earlier_value(own: Staging, name: str) -> Any:
-    if name not in own.named:
-        function = own.builder.function
+    for function in {builder.function for builder in (own.builder, own.caller) if builder and name not in own.named}:
         made = [*function.args, *(each for block in function.blocks for each in block.instructions)]
         own.named |= {each.get_reference(): each for each in made if not isinstance(each, Instruction)}
     return own.named[name]
@@ -8715,6 +8738,10 @@ TILE_ROWS = 6
 outlined = functools.partial(routine, inlining="noinline")
 
 
+def share_of(count: Any, part: Any, parts: Any) -> tuple[Any, Any]:
+    return count * part // parts, count * (part + 1) // parts
+
+
 # ----------------------------------------------------------------------------------------------------------------------
 # What a kernel's equations index: its own buffers and sums, and the caller's arrays.
 
@@ -8786,6 +8813,13 @@ class Buffer:
         lanes = min(lanes, self.length) if isinstance(self.length, int) else lanes
         for k in counted(0, self.length // lanes, unrolled=64):
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
+
+
+class OnlyTerm(Buffer):
+    """Stands for a sum of one term, which needs no clearing and no float64."""
+
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] = number
 
 
 class Running:
@@ -9043,6 +9077,45 @@ def watch_mailbox(pointers: list[Value], _: Any, polls: Value, role: Value) -> V
 
 
 # ----------------------------------------------------------------------------------------------------------------------
+# Lets the threads of a team each take a part of a large matrix, while one of them runs the kernel.
+
+
+def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None], *values: Any, **options: Any) -> None:
+    """`body(*values, part, parts)` for each part of a matrix whose `entries` each have so many `uses`."""
+    values = tuple(staged(value, INT64) for value in values)
+    return body(*values, 0, 1, **options)
+
+
+@contextlib.contextmanager
+def in_team(kernel: Any, entries: Any, uses: Any) -> Iterator[tuple[Any, Any]]:
+    """The same for a body, which is given (part, parts). It may use any earlier value, and must assign no variable."""
+    if not kernel.variant.team:
+        yield 0, 1
+        return
+    # These only stand for the numbers that each thread is given.
+    which = [emit(INT64, "add i64 0, 0") for _ in range(2)]
+
+    def call(name: str, given: list[Any], may_return: bool) -> None:
+        assert not may_return
+        record = stack_slot(kind := ir.LiteralStructType([value.type for value in given]))
+
+        def field(record: Any, k: int) -> str:
+            return typed(emit(record.type, f"getelementptr {kind}, {typed(record)}, i32 0, i32 {k}"))
+
+        def body(record: Value, *own: Any) -> None:
+            known = {mark.name: staged(number, INT64).llvm for mark, number in zip(which, own, strict=True)}
+            loaded = [emit(value.type, f"load {value.type}, {field(record.llvm, k)}") for k, value in enumerate(given)]
+            call_part(name, [known.get(x.name, y) for x, y in zip(given, loaded, strict=True)], False)
+
+        for k, value in enumerate(given):
+            emit(None, f"store {typed(value)}, {field(record, k)}")
+        share_matrix(kernel, entries, uses, body, pointer_to(record, INT64))
+
+    with as_part(call):
+        yield Value(which[0]), Value(which[1])
+
+
+# ----------------------------------------------------------------------------------------------------------------------
 # Products with the caller's data, which are read where they lie, in the wide layout.
 
 #: So much of the caller's data stays in the first cache while it is read again. Its float32 sums must stay short.
@@ -9283,7 +9356,7 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         with self.apart():
-            yield from counted(0, count)
+            yield from counted(0, count, MOST_WRITTEN_OUT)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
@@ -10132,10 +10205,27 @@ class WideKernel(Kernel):
         with apart():
             yield from vectors_over(count, self.lanes)
 
+    def shared_out(self, count: Any, entries: Any, along: bool = False) -> Iterator[Any]:
+        """`each` or `along`, for turns that work on so many entries apiece, and that a team may take side by side."""
+        if not self.variant.team:
+            yield from (self.along if along else self.each)(count)
+            return
+        lanes = self.lanes if along else 1
+        with in_team(self, count * entries, WORK_OF_AN_ENTRY) as which:
+            for turn in loop(*share_of(parts_of(count, lanes), *which)):
+                yield Ramp(turn * lanes, lanes, lanes_below(count - turn * lanes, lanes)) if along else turn
+
     def before_block(self) -> None:
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
             matrix.backward.value = 0
+
+    def accumulator(self, lifetime: str, *shape: Any, once_a_row: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """With one row, a sum that gets one term from each is just that term."""
+        if once_a_row and self.variant.one_row:
+            self.buffers.append(term := OnlyTerm(lifetime, shape, self.real_type))
+            return term
+        return super().accumulator(lifetime, *shape, **options)
 
     def plan_blocks(self) -> None:
         most, points = rows_and_points(self)
@@ -12206,7 +12296,7 @@ DESCRIPTION = Description(
     },
     loss_digest="1678791aa5943baf",
     sample_loss="smooth",
-    fingerprint="c76c3f51b5f808bf",
+    fingerprint="6161b3ac391c5921",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,

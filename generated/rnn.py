@@ -771,7 +771,7 @@ def per_example_wide(kernel):
                 final_h_2 = h[p, j]
                 final_h[p, j] = final_h_2
             with kernel.wanted("grad:V"):
-                for i in kernel.each(K):
+                for i in kernel.shared_out(K, H):
                     for j in kernel.along(H):
                         d_V = d_V_sum[p, i, j]
                         grad_V.contribute(d_V, p, i, j)
@@ -812,12 +812,12 @@ def per_example_wide(kernel):
         with kernel.wanted("grad:U", "grad:W", "grad:B", "grad:h"):
             for p in group.points():
                 with kernel.wanted("grad:U"):
-                    for i in kernel.each(H):
+                    for i in kernel.shared_out(H, D):
                         for j in kernel.along(D):
                             d_U = d_U_sum[p, i, j]
                             grad_U.contribute(d_U, p, i, j)
                 with kernel.wanted("grad:W"):
-                    for i in kernel.each(H):
+                    for i in kernel.shared_out(H, H):
                         for j in kernel.along(H):
                             d_W = d_W_sum[p, i, j]
                             grad_W.contribute(d_W, p, i, j)
@@ -1665,13 +1665,13 @@ def curvature_wide(kernel):
     with kernel.wanted("curvature:U"):
         along_d_U_sum.copy_to(curvature_U)
     with kernel.wanted("curvature:W"):
-        for i in kernel.each(H):
+        for i in kernel.shared_out(H, H):
             for j in kernel.along(H):
                 curvature_W[p, i, j] = along_d_W_sum[p, i, j]
     for j in kernel.along(H):
         curvature_B[p, j] = along_d_B_sum[p, j]
     with kernel.wanted("curvature:V"):
-        for i in kernel.each(K):
+        for i in kernel.shared_out(K, H):
             for j in kernel.along(H):
                 curvature_V[p, i, j] = along_d_V_sum[p, i, j]
     for j in kernel.along(K):
@@ -2578,17 +2578,17 @@ def pullback_tangent_wide(kernel):
 
     p = kernel.call
     with kernel.wanted("grad:U"):
-        for i in kernel.each(H):
+        for i in kernel.shared_out(H, D):
             for j in kernel.along(D):
                 grad_U[p, i, j] = along_d_U_sum[p, i, j]
     with kernel.wanted("grad:W"):
-        for i in kernel.each(H):
+        for i in kernel.shared_out(H, H):
             for j in kernel.along(H):
                 grad_W[p, i, j] = along_d_W_sum[p, i, j]
     for j in kernel.along(H):
         grad_B[p, j] = along_d_B_sum[p, j]
     with kernel.wanted("grad:V"):
-        for i in kernel.each(K):
+        for i in kernel.shared_out(K, H):
             for j in kernel.along(H):
                 grad_V[p, i, j] = along_d_V_sum[p, i, j]
     for j in kernel.along(K):
@@ -2713,6 +2713,10 @@ ACROSS_STRETCHES = "stretches"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: In multiply-adds, roughly what it takes to compute one entry of a large matrix and to store it.
+WORK_OF_AN_ENTRY = 20
+#: A fixed loop of so few turns is written out.
+MOST_WRITTEN_OUT = 8
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
 #: its marks, or 0), and 0 if it is not wanted.
@@ -2841,10 +2845,10 @@ class EntryPoint(NamedTuple):
     long_sums: tuple[str, ...] = ()
     #: The inputs and results that are int64.
     integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
+    #: What the routines and products on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
+    #: The multiply-adds on large matrices that a team can share: once a call, and for each row.
+    team_work: tuple[str, str] = ("0", "0")
     #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
     #: rows that are read, if some do.
     lookups: dict[str, tuple[str, ...]] | None = None
@@ -2959,8 +2963,15 @@ def unknown_sizes(formula: str, sizes: dict[str, int]) -> list[str]:
     return [name for name in parsed_formula(formula).co_names if name not in sizes]
 
 
+@functools.cache
+def exact_type_for(formula: str) -> type:
+    """Fractions are exact under division too, and ten times as slow."""
+    return Fraction if "/" in formula.replace("//", "") or "**(" in formula else int
+
+
 def formula_value(formula: str, sizes: dict[str, int]) -> Any:
-    return eval(parsed_formula(formula), {}, {name: Fraction(size) for name, size in sizes.items()})
+    code, number = parsed_formula(formula), exact_type_for(formula)
+    return eval(code, {}, {name: number(sizes[name]) for name in code.co_names if name in sizes})
 
 
 def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int], dict[str, str]]:
@@ -2972,13 +2983,16 @@ def infer_sizes(lengths: Iterable[tuple[str, int, str]]) -> tuple[dict[str, int]
     while solvable := next((triple for triple in pending if len(unknown_sizes(triple[0], sizes)) == 1), None):
         formula, length, origin = solvable
         (name,) = unknown_sizes(formula, sizes)
+        if formula == name:
+            sizes[name], origins[name] = max(length, 1), origin
+            continue
 
         def value_at(size: int, formula: str = formula, name: str = name) -> Any:
             return formula_value(formula, {**sizes, name: size})
 
         sense = 1 if value_at(2) > value_at(1) else -1
         place = bisect.bisect_left(range(1, 2**40), sense * length, key=lambda size: sense * value_at(size))
-        sizes[name], origins[name] = (max(length, 1) if formula == name else place + 1), origin
+        sizes[name], origins[name] = place + 1, origin
     return sizes, origins
 
 
@@ -3053,7 +3067,8 @@ COST_IN_STRETCHES, WORST_IN_STRETCHES = 5, 12
 FEWEST_STEPS_TO_STRETCH = 2048
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
+#: not depend on the dtype.
 CACHED_FOOTPRINT = 10_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
@@ -3076,7 +3091,7 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
@@ -3117,8 +3132,10 @@ def fastest_layout(plan: Any) -> str:
 
 def team_size(plan: Any) -> int:
     """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
-    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
-    if plan.rows == 1 and for_routines > 1:
+    once, own = (formula_value(formula, plan.sizes) for formula in plan.entry_point.team_work)
+    for_routines = (once + own) // ROUTINE_WORK_FOR_A_THREAD
+    # Threads with rows of their own would each repeat what is done once.
+    if for_routines > 1 and (plan.rows == 1 or once > plan.costs[ACROSS_ENTRIES]):
         return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights
@@ -7100,21 +7117,26 @@ WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|
 def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
-    caller = own.builder
-    if own.caller or own.stays_whole:
+    with contextlib.nullcontext() if own.caller or own.stays_whole else as_part(call_part):
         yield
-        return
+
+
+@contextlib.contextmanager
+def as_part(call: Callable[[str, list[Any], bool], None]) -> Iterator[None]:
+    """`call` gets the name of the body's function, the earlier values that it takes, and whether it may return."""
+    own = STAGING.get()
+    caller, outermost = own.builder, own.caller
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
     # With one scope for both, a name that the part does not define is the caller's.
     part.scope = caller.function.scope
-    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), caller
+    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), outermost or caller
     try:
         yield
         last = own.builder.block
     finally:
-        own.builder, own.caller = caller, None
+        own.builder, own.caller = caller, outermost
     if part.entry_basic_block.instructions:
-        call_part(own, part, last)
+        call(*defined_part(own, part, last))
 
 
 def keep_whole() -> None:
@@ -7133,7 +7155,7 @@ def in_caller() -> Iterator[None]:
         own.builder = inner
 
 
-def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
+def defined_part(own: Staging, part: ir.Function, last: ir.Block) -> tuple[str, list[Any], bool]:
     unit, pieces = part.module, list[str]()
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
@@ -7145,10 +7167,14 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     head, tail = f"{unit}\ndefine i64 ", renumbered(with_parameters(body, given))
     name = f"part.{hashlib.sha256((head + tail).encode()).hexdigest()[:32]}"
     unit.others.setdefault(name, lambda: f'{head}@"{name}"{tail}')
+    return name, given, "\n  ret " in body
+
+
+def call_part(name: str, given: list[Any], may_return: bool) -> None:
     result = Value(call_llvm(name, INT64, *given))
-    if "\n  ret " in body:
+    if may_return:
         with when(result != WENT_ON, likely=False):
-            own.builder.ret(result.llvm)
+            emitter().ret(result.llvm)
 
 
 def without_unused(body: str) -> str:
@@ -7163,8 +7189,7 @@ def without_unused(body: str) -> str:
 
 
 def earlier_value(own: Staging, name: str) -> Any:
-    if name not in own.named:
-        function = own.builder.function
+    for function in {builder.function for builder in (own.builder, own.caller) if builder and name not in own.named}:
         made = [*function.args, *(each for block in function.blocks for each in block.instructions)]
         own.named |= {each.get_reference(): each for each in made if not isinstance(each, Instruction)}
     return own.named[name]
@@ -7806,6 +7831,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
+class OnlyTerm(Buffer):
+    """Stands for a sum of one term, which needs no clearing and no float64."""
+
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] = number
+
+
 def first_row(buffer: Buffer, span: Any) -> Value:
     return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 
@@ -8089,6 +8121,35 @@ def share_matrix(kernel: Any, entries: Any, uses: Any, body: Callable[..., None]
     body(*values, staged(0, INT64), parts, **options)
     for part in loop(1, parts):
         watch_mailbox([mailbox(part)], None, staged(2**62, INT64), staged(TAKE_OVER, INT64))
+
+
+@contextlib.contextmanager
+def in_team(kernel: Any, entries: Any, uses: Any) -> Iterator[tuple[Any, Any]]:
+    """The same for a body, which is given (part, parts). It may use any earlier value, and must assign no variable."""
+    if not kernel.variant.team:
+        yield 0, 1
+        return
+    # These only stand for the numbers that each thread is given.
+    which = [emit(INT64, "add i64 0, 0") for _ in range(2)]
+
+    def call(name: str, given: list[Any], may_return: bool) -> None:
+        assert not may_return
+        record = stack_slot(kind := ir.LiteralStructType([value.type for value in given]))
+
+        def field(record: Any, k: int) -> str:
+            return typed(emit(record.type, f"getelementptr {kind}, {typed(record)}, i32 0, i32 {k}"))
+
+        def body(record: Value, *own: Any) -> None:
+            known = {mark.name: staged(number, INT64).llvm for mark, number in zip(which, own, strict=True)}
+            loaded = [emit(value.type, f"load {value.type}, {field(record.llvm, k)}") for k, value in enumerate(given)]
+            call_part(name, [known.get(x.name, y) for x, y in zip(given, loaded, strict=True)], False)
+
+        for k, value in enumerate(given):
+            emit(None, f"store {typed(value)}, {field(record, k)}")
+        share_matrix(kernel, entries, uses, body, pointer_to(record, INT64))
+
+    with as_part(call):
+        yield Value(which[0]), Value(which[1])
 
 
 # ----------------------------------------------------------------------------------------------------------------------
@@ -8999,7 +9060,7 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         with self.apart():
-            yield from counted(0, count)
+            yield from counted(0, count, MOST_WRITTEN_OUT)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""
@@ -10072,6 +10133,16 @@ class WideKernel(Kernel):
         with apart():
             yield from vectors_over(count, self.lanes)
 
+    def shared_out(self, count: Any, entries: Any, along: bool = False) -> Iterator[Any]:
+        """`each` or `along`, for turns that work on so many entries apiece, and that a team may take side by side."""
+        if not self.variant.team:
+            yield from (self.along if along else self.each)(count)
+            return
+        lanes = self.lanes if along else 1
+        with in_team(self, count * entries, WORK_OF_AN_ENTRY) as which:
+            for turn in loop(*share_of(parts_of(count, lanes), *which)):
+                yield Ramp(turn * lanes, lanes, lanes_below(count - turn * lanes, lanes)) if along else turn
+
     def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
         self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
@@ -10081,6 +10152,13 @@ class WideKernel(Kernel):
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
             matrix.backward.value = 0
+
+    def accumulator(self, lifetime: str, *shape: Any, once_a_row: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """With one row, a sum that gets one term from each is just that term."""
+        if once_a_row and self.variant.one_row:
+            self.buffers.append(term := OnlyTerm(lifetime, shape, self.real_type))
+            return term
+        return super().accumulator(lifetime, *shape, **options)
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))
@@ -12064,7 +12142,7 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 47*H + 42*K + 66",
-            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 46*H + 42*K + 3186", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 66"},
+            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 46*H + 42*K + 3186", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 145", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 46*H + 42*K + 145"},
             footprint="2*D + 16*H + 8*K + 11",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -12097,7 +12175,7 @@ DESCRIPTION = Description(
             },
             added=("grad:U", "grad:W", "grad:B", "grad:h", "grad:V", "grad:C", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 48*H + 43*K + 69",
-            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 208*H + 123*K + 3749", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 69"},
+            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 208*H + 123*K + 3749", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 148", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 48*H + 43*K + 148"},
             footprint="D*H + 2*D + H**2 + H*K + 17*H + 9*K + 11",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -12126,7 +12204,7 @@ DESCRIPTION = Description(
             },
             added=("grad:h", "grad:x"),
             work="3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 75",
-            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 4955", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 75"},
+            costs={"wide": "3*D*H + D + 3*H**2 + 3*H*K + 47*H + 85*K + 4955", "lanes": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 154", "stretches": "12*D*H + D + 12*H**2 + 12*H*K + 47*H + 85*K + 154"},
             footprint="2*D + 16*H + 23*K + 16",
             weights=("D*H + H**2 + H*K", "H**2"),
             integers=("label",),
@@ -12157,7 +12235,7 @@ DESCRIPTION = Description(
             },
             added=(),
             work="3*D*H + D + 11*H**2 + 11*H*K + 86*H + 60*K + 39",
-            costs={"wide": "3*D*H + D + 11*H**2 + 11*H*K + 166*H + 140*K + 5639", "lanes": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39", "directions": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39", "stretches": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 39"},
+            costs={"wide": "3*D*H + D + 11*H**2 + 11*H*K + 166*H + 140*K + 5639", "lanes": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 118", "directions": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 118", "stretches": "12*D*H + D + 35*H**2 + 35*H*K + 86*H + 60*K + 118"},
             footprint="D + H**2 + H*K + 36*H + 16*K + 9",
             weights=("2*D*H + 2*H**2 + 2*H*K", "H**2"),
             integers=("label",),
@@ -12272,7 +12350,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="cad2f13552a88c12",
     has_teams=True,
-    fingerprint="c2df194921d347e0",
+    fingerprint="d1645fb54ffe4eea",
 )
 INTERFACE = Interface(
     DESCRIPTION,

@@ -11,11 +11,12 @@ from ..ir import INPUT, Equations, Level, Node, Role
 from ..ir.bounds import MOST_STEPS
 from ..ir.lengths import own_steps
 from ..ir.operations import product
-from ..ir.operations.arrays import Reduction, concat, scatter, sum_of
-from ..ir.operations.elementwise import Elementwise, multiply
+from ..ir.operations.arrays import Reduction, concat, gather, scatter, sum_of
+from ..ir.operations.elementwise import Elementwise, equal, logical_or, multiply, where
 from ..ir.operations.factored import factored_inverse, factored_solve, factors
 from ..ir.operations.linalg import cholesky
 from ..ir.operations.opaque import Opaque
+from ..templates.support.layouts.variants import MOST_WRITTEN_OUT
 from .gates import gates_of
 from .numba.arrangement import arranged
 from .numba.tiling import is_stack, is_strided, tiling
@@ -28,6 +29,8 @@ from .stretches import can_stretch
 _LOOP, _GATHER = 80, 40
 #: With no time: to transpose that number instead, and in the wide layout to take a scalar abreast or to fold a vector.
 _FETCH, _ABREAST, _FOLD = 20, 2, 500
+#: With lanes, to look one number up in a shared table, and to add one to a table.
+_LOOKUP_IN_LANES, _SCATTER_IN_LANES = 20, 80
 #: For each part of a product that reads a table in place.
 _ROW_OF_TABLE = 30
 #: In a row of a tile, as a rule.
@@ -40,6 +43,8 @@ _CALL_OF_TILES = 2000
 _SCALAR = 50
 #: What reading one number of a large matrix of data counts as, against the work of a factorisation.
 _READ = 100
+#: So few entries do not repay a word with another thread.
+_FEWEST_TO_SHARE = 30_000
 #: The entry points that run once for each column of a matrix, so that lanes can be directions.
 BY_DIRECTIONS = ("curvature", "pushforward")
 
@@ -77,18 +82,40 @@ def _cost(entry_point: PreparedEntryPoint, layout: str) -> sympy.Expr:
 
 
 def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
-    """What is done once a call is scalar code there, which matters for the routines on shared matrices."""
+    """What is done once a call is scalar code there, which matters for the work on shared matrices."""
     nodes = (node for node in entry_point.equations.order() if node.level is Level.CALL)
-    return _SCALAR * sympy.Add(*(_arithmetic(node) for node in nodes if isinstance(node.op, Opaque)))
+    return _SCALAR * sympy.Add(
+        *(_arithmetic(x) for x in nodes if isinstance(x.op, Opaque) or _is_product_of_matrices(x))
+    )
 
 
-def routine_work(entry_point: PreparedEntryPoint) -> sympy.Expr:
-    """That of the routines whose panels a team shares out, and of the matrices of data whose rows it does."""
-    shared_out, order = (cholesky, factors, factored_inverse, factored_solve), entry_point.equations.order()
+def can_be_shared_out(lengths: Sequence[sympy.Expr]) -> bool:
+    """Whether loops of these lengths, the outermost first, may be worth several threads."""
+    return (sympy.Mul(*lengths) < _FEWEST_TO_SHARE) is not sympy.true and (
+        lengths[0] <= MOST_WRITTEN_OUT
+    ) is not sympy.true
+
+
+def team_work(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
+    """What a team shares out, once a call and for each row: routines, large matrices, and the rows of data."""
+    order = entry_point.equations.order()
     products = (node for node in order if node.op is product and node.rank == 1 and node.level is Level.ROW)
     data = {x for node in products for x in node.operands if x.op is INPUT and x.rank == 2 and x.level is Level.ROW}
     reads = [_READ * sympy.Mul(*x.shape) for x in data if not any(node.level.clock for node in order)]
-    return sympy.Add(*reads, *(node.op.work(node) for node in order if node.op in shared_out))  # type: ignore[attr-defined]
+    once, own = ([_team_work(x) for x in order if (x.level is Level.CALL) == is_once] for is_once in (True, False))
+    return sympy.Add(*once), sympy.Add(*reads, *own)
+
+
+def _team_work(node: Node) -> sympy.Expr:
+    if node.op in (cholesky, factors, factored_inverse, factored_solve):
+        return node.op.work(node)  # type: ignore[attr-defined]
+    if node.level.clock or node.rank < 2 or not can_be_shared_out(node.shape):
+        return sympy.S.Zero
+    return _arithmetic(node) if _is_product_of_matrices(node) or isinstance(node.op, Elementwise) else sympy.S.Zero
+
+
+def _is_product_of_matrices(node: Node) -> bool:
+    return node.op is product and all(x.rank > 1 for x in node.operands)
 
 
 def weights(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
@@ -166,6 +193,10 @@ def _in_lanes(node: Node) -> sympy.Expr:
     if node.rank > 1 and node.op in (concat, scatter) and not is_lookup_adjoint(node):
         # It is copied entry by entry.
         return 4 * sympy.Mul(*node.shape)
+    if is_lookup_adjoint(node):
+        return _SCATTER_IN_LANES * sympy.Mul(*node.operands[0].shape)
+    if node.op is gather and len(node.operands) > 1 and node.operands[0].level is Level.CALL:
+        return _LOOKUP_IN_LANES * sympy.Mul(*node.shape)
     # No product has a register tile.
     return _arithmetic(node) * (4 if node.op is product else 1)
 
@@ -180,7 +211,17 @@ def _is_product_with_table(node: Node) -> bool:
     return node.op is multiply and len(others) == 1 and (others[0].level is Level.CALL or not others[0].shape)
 
 
+def _is_mask_of_table(node: Node) -> bool:
+    """Of the choice that makes a product with it 0 wherever a factor is, which those routines make only after a NaN."""
+    if node.op is equal:
+        return any(map(_is_table, node.operands))
+    inner = {where: logical_or, logical_or: equal}.get(node.op)  # type: ignore[call-overload]
+    return any(x.op is inner and _is_mask_of_table(x) for x in node.operands)
+
+
 def _in_wide_rows(node: Node) -> sympy.Expr:
+    if _is_mask_of_table(node):
+        return sympy.S.Zero
     if not node.shape and (isinstance(node.op, Elementwise) or not node.operands):
         return _arithmetic(node) + _ABREAST
     if _is_table(node) or _is_product_with_table(node):

@@ -32,7 +32,7 @@ from ..templates.support.interface.description import RESIDUALS
 from .accuracy import counters, long_sums
 from .bundling import bundle, support_names
 from .bundling.invariants import invariants
-from .costs import costs, footprint, routine_work, setup_in_lanes, weights, work
+from .costs import costs, footprint, setup_in_lanes, team_work, weights, work
 from .files import UNSIGNED, signed
 from .kernels import is_tangent_better, layouts_for, print_kernel
 from .lookups import looked_up_tables
@@ -166,7 +166,7 @@ def _entry_point(
         "work": str(sympy.expand(work(entry_point))),
         "costs": {layout: str(sympy.expand(cost)) for layout, cost in costs(entry_point, layouts).items()},
         "footprint": str(sympy.expand(footprint(entry_point))),
-        "routines": str(sympy.expand(routine_work(entry_point))) if "wide" in layouts else "0",
+        "team_work": tuple(str(sympy.expand(count)) if "wide" in layouts else "0" for count in team_work(entry_point)),
         "setup": str(sympy.expand(setup_in_lanes(entry_point))) if len(layouts) > 1 else "0",
         "weights": tuple(str(sympy.expand(count)) for count in weights(entry_point)),
         "integers": entry_point.integers,
@@ -339,5 +339,5 @@ def _context(
         "entry_points": described,
         "layouts": list(dict.fromkeys(layout for own in described.values() for layout in own["costs"])),
         "has_teams": "wide" in layouts
-        and any({own["weights"][0], own["routines"]} != {"0"} for own in described.values()),
+        and any({own["weights"][0], *own["team_work"]} != {"0"} for own in described.values()),
     }

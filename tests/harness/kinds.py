@@ -102,6 +102,17 @@ class Cohort(sg.Model):
     loss = sg.mean(died * (sg.log(sg.cumsum(sg.exp(z / D))) - z)) + sg.mean(sg.tanh(v @ X / N))
 
 
+class Completion(sg.Model):
+    """One example of large matrices: products once a call and with the data, sums both ways, and a shifted view."""
+
+    N, D, K = sg.size(), sg.size(), sg.size()
+    W, H, U, Y = sg.param(N, K), sg.param(K, D), sg.param(D, K), sg.data(N, D)
+
+    gap = sg.output(sg.tanh(W @ H) - Y)
+    shares = sg.softmax(gap @ U / D) * sg.softmax(W, 0)
+    loss = sg.mean(sg.pad(gap, 1)[2:, :-2] * gap) + sg.mean(sg.tanh(shares.T @ Y)) + sg.mean(sg.sum(gap, 0) ** 2) / N
+
+
 class Panel(sg.Model):
     """A Kalman filter, whose covariance reads no data."""
 

@@ -9,7 +9,21 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from ...ir.types import Level, Role
-from ..loops import ZERO, Apply, Assignment, Buffer, Expression, Kind, Loop, Number, Read, Routine, Statement, Way
+from ..loops import (
+    ZERO,
+    Apply,
+    Assignment,
+    Buffer,
+    Expression,
+    Kind,
+    Loop,
+    Number,
+    Position,
+    Read,
+    Routine,
+    Statement,
+    Way,
+)
 from ..phases import Phases
 from ..schedule import Stage
 from .own_lengths import varies
@@ -46,6 +60,19 @@ class Nest:
         copied = (None if each.adding else each.value for each in self.assignments)
         is_fetch = all(isinstance(value, Read) and value.buffer.kind is Kind.ARGUMENT for value in copied)
         return is_one_axis and not is_fetch and not self.gate and not any(each.folded for each in self.assignments)
+
+    def has_separate_turns(self, lifetimes: Mapping[Buffer, str]) -> bool:
+        """Whether each turn of its outermost loop writes whole rows or strips that no other turn touches."""
+        plain = {Position(), *(Position.of(loop.variable) for loop in self.loops)}
+        return (len(self.loops) > 1 and self.way is Way.IN_TURN) and all(
+            buffer.kind in (Kind.BUFFER, Kind.ACCUMULATOR, Kind.SUMMAND, Kind.ARGUMENT)
+            and own.target == writers[0].target
+            and plain.issuperset(own.target.index)
+            and Position.of(self.loops[0].variable) in own.target.index
+            for buffer, writers in self.written.items()
+            for own in writers
+            if own.folded or lifetimes.get(buffer) != "local"
+        )
 
     def forwards(self, read: Read) -> bool:
         writers = self.written.get(read.buffer, ())

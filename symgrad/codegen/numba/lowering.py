@@ -285,6 +285,8 @@ class _Lowering(Products):
                 and x.operands[2:] == (constant(0),)
             ):
                 self._gate(condition_of(x), accumulator, stage)
+            elif self.wide and node.op is timeline.total and node.rank > 1 and stage.level is Level.ROW:
+                accumulator.options["once_a_row"] = (node.level is Level.CALL and not varies(*node.shape)) or None
         if node.level is Level.ROW:
             loops, index = loops_over(node.shape)
             collect = Assignment(Read(self._buffer(node), index), Read(accumulator, index), loops, guard)

@@ -15,6 +15,7 @@ from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.mesh import HALTED
 from ...ir.types import Level
 from .. import loops as loop_ir
+from ..costs import can_be_shared_out
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
 from ..naming import PER, ByLevel, Names, number_literal
 from ..phases import Phases
@@ -114,6 +115,7 @@ class _Printer:
         #: What is in a variable inside the current nest, and the lines that put it there.
         self.known: dict[Expression, Phrase] = {}
         self.body: list[str] = []
+        self.is_timeless = True
         self.repeated: Counter[Expression] = Counter()
 
     def _name(self, buffer: Buffer) -> str:
@@ -207,7 +209,7 @@ class _Printer:
         return ["", f"def {name}(block):", *indented(body), "", *run]
 
     def _stage(self, stage: Stage, span: str) -> list[str]:
-        lines = []
+        lines, self.is_timeless = [], not stage.clock
         for part in self.stages[stage]:
             is_loop, (first, *others) = isinstance(part, list) and stage.level is not Level.CALL, _units([part])
             phases = _phases_of([part])
@@ -294,10 +296,21 @@ class _Printer:
             head = f"for {variable} in kernel.{over}({length}):"
             if not self.wide and loop is nest.loops[0] and over != "rolled" and (turns := _inner_turns(nest)) > 1:
                 head = f"for {variable} in kernel.around({length}, {turns}):"
+            if loop is nest.loops[0] and self._is_for_a_team(nest):
+                entries = self._size(sympy.Mul(*(inner.length for inner in nest.loops[1:])))
+                over = _call("kernel.shared_out", [length, entries], {"along": loop.vector or None})
+                head = f"for {variable} in {over}:"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
             lines = [head, *indented(lines)]
             lines = [*before, *([*gating, *indented(lines)] if gating and loop is nest.loops[0] else lines), *after]
         return lines
+
+    def _is_for_a_team(self, nest: Nest) -> bool:
+        """Outside time, where its matrices may be large."""
+        lengths = [loop.length for loop in nest.loops]
+        if not (self.wide and self.is_timeless and nest.has_separate_turns(self.lifetimes)) or varies(*lengths):
+            return False
+        return can_be_shared_out(lengths)
 
     def _is_unread_part(self, target: Read, nest: Nest) -> bool:
         """An array that is never in memory is read only in the nests that write it, and not always all of it."""

@@ -87,10 +87,10 @@ class EntryPoint(NamedTuple):
     long_sums: tuple[str, ...] = ()
     #: The inputs and results that are int64.
     integers: tuple[str, ...] = ()
-    #: What the routines on shared matrices cost a call, where its lanes are points.
+    #: What the routines and products on shared matrices cost a call, where its lanes are points.
     setup: str = "0"
-    #: The multiply-adds of its factorisations and solves, for one matrix each. A team can share those.
-    routines: str = "0"
+    #: The multiply-adds on large matrices that a team can share: once a call, and for each row.
+    team_work: tuple[str, str] = ("0", "0")
     #: The sums to which each point adds only the rows that it looked up, each with the inputs that name all the
     #: rows that are read, if some do.
     lookups: dict[str, tuple[str, ...]] | None = None

@@ -89,6 +89,13 @@ class Buffer:
             yield Ramp(k * lanes, lanes) if lanes > 1 else k
 
 
+class OnlyTerm(Buffer):
+    """Stands for a sum of one term, which needs no clearing and no float64."""
+
+    def add(self, number: Any, *key: Any) -> None:
+        self[key] = number
+
+
 def first_row(buffer: Buffer, span: Any) -> Value:
     return advanced(buffer.pointer, buffer.offset(span.first_point(), (0,)))
 

@@ -25,7 +25,8 @@ COST_IN_STRETCHES, WORST_IN_STRETCHES = 5, 12
 FEWEST_STEPS_TO_STRETCH = 2048
 #: To clear a sum in every lane, and to fold it.
 COST_OF_A_SUM_IN_LANES = 1000
-#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost.
+#: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
+#: not depend on the dtype.
 CACHED_FOOTPRINT = 10_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
@@ -48,7 +49,7 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) * width / CACHED_FOOTPRINT) ** 2
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         if plan.model.has_time and not plan.is_sampled:
@@ -90,8 +91,10 @@ def fastest_layout(plan: Any) -> str:
 
 def team_size(plan: Any) -> int:
     """The threads that share out large matrices, if those have so few uses that this beats sharing out the rows."""
-    for_routines = formula_value(plan.entry_point.routines, plan.sizes) // ROUTINE_WORK_FOR_A_THREAD
-    if plan.rows == 1 and for_routines > 1:
+    once, own = (formula_value(formula, plan.sizes) for formula in plan.entry_point.team_work)
+    for_routines = (once + own) // ROUTINE_WORK_FOR_A_THREAD
+    # Threads with rows of their own would each repeat what is done once.
+    if for_routines > 1 and (plan.rows == 1 or once > plan.costs[ACROSS_ENTRIES]):
         return int(min(plan.threads, for_routines))
     weights, recurrent = (
         formula_value(formula, plan.sizes) * plan.dtype.itemsize for formula in plan.entry_point.weights

@@ -20,7 +20,7 @@ from ..staging.outlining import in_caller
 from ..staging.values import FLOAT64, INT64, Value, bit_width, emitter, loop, settled, staged, when, where
 from .buffers import Accumulator, Argument, Buffer, Running
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
-from .variants import POOLED, SETTINGS_PER_ARRAY, SIZE_OF_KEPT, Variant, Window
+from .variants import MOST_WRITTEN_OUT, POOLED, SETTINGS_PER_ARRAY, SIZE_OF_KEPT, Variant, Window
 
 #: Stands for a result of another phase.
 ABSENT: Any = None
@@ -229,7 +229,7 @@ class Kernel:
     def each(self, count: Any) -> Iterator[Any]:
         """A loop over an axis, one entry at a time."""
         with self.apart():
-            yield from counted(0, count)
+            yield from counted(0, count, MOST_WRITTEN_OUT)
 
     def rolled(self, count: Any) -> Iterator[Any]:
         """The same, but never written out."""

@@ -12,6 +12,10 @@ ACROSS_STRETCHES = "stretches"
 BYTES_OF_DIRECTIONS = 64
 #: Weights up to this size stay in a core's own cache, so few rows in flight are enough to reuse them.
 CACHED_WEIGHT_BYTES = 768 * 1024
+#: In multiply-adds, roughly what it takes to compute one entry of a large matrix and to store it.
+WORK_OF_AN_ENTRY = 20
+#: A fixed loop of so few turns is written out.
+MOST_WRITTEN_OUT = 8
 #: A kernel's settings are the steps of each clock, its sizes, and then three numbers for each array and each sum:
 #: its stride between examples (for a sum, its place), its stride between samples (for a table's sum, the place of
 #: its marks, or 0), and 0 if it is not wanted.

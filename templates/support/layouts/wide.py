@@ -16,18 +16,19 @@ from ..matrices.contractions import Contraction
 from ..matrices.data_products import DataProduct
 from ..matrices.sums import BlockAccumulator, OuterAccumulator, TableAccumulator
 from ..matrices.terms import Terms
-from ..matrices.tiles import TILE_ROWS
+from ..matrices.tiles import TILE_ROWS, share_of
 from ..matrices.weights import Packed
-from ..staging.memory import Ramp, advanced, fewer, more, parts_of, register_lanes, store, vectors_over
+from ..staging.memory import Ramp, advanced, fewer, lanes_below, more, parts_of, register_lanes, store, vectors_over
 from ..staging.outlining import apart, keep_whole
 from ..staging.values import FLOAT64, INT64, Value, lanewise, loop, settled, where
+from ..threads.teams import in_team
 from .block_sizes import rows_and_points
-from .buffers import Accumulator, Argument, Buffer
+from .buffers import Accumulator, Argument, Buffer, OnlyTerm
 from .kernel import Kernel
 from .points import BLOCK, POINT, ROW, SHARED, TAPE, Point
 from .ragged_blocks import Taper, cut_into_blocks
 from .sorting import sort_rows
-from .variants import STEPS_OF_A_BRIDGE
+from .variants import STEPS_OF_A_BRIDGE, WORK_OF_AN_ENTRY
 from .wide_spans import WideClock, WideSpan
 
 #: So small a kernel compiles no sooner in parts, and would feel the calls.
@@ -64,6 +65,16 @@ class WideKernel(Kernel):
         with apart():
             yield from vectors_over(count, self.lanes)
 
+    def shared_out(self, count: Any, entries: Any, along: bool = False) -> Iterator[Any]:
+        """`each` or `along`, for turns that work on so many entries apiece, and that a team may take side by side."""
+        if not self.variant.team:
+            yield from (self.along if along else self.each)(count)
+            return
+        lanes = self.lanes if along else 1
+        with in_team(self, count * entries, WORK_OF_AN_ENTRY) as which:
+            for turn in loop(*share_of(parts_of(count, lanes), *which)):
+                yield Ramp(turn * lanes, lanes, lanes_below(count - turn * lanes, lanes)) if along else turn
+
     def packed(self, outputs: Any, inputs: Any, terms: str = "", recurrent: bool = False) -> Packed:
         self.fewest_rows = TILE_ROWS if recurrent else self.fewest_rows
         self.matrices.append(matrix := Packed(self, outputs, inputs, self.is_long(terms)))
@@ -83,6 +94,13 @@ class WideKernel(Kernel):
         # A replay must add up each product in the order in which the first run did.
         for matrix in self.matrices:
             matrix.backward.value = 0
+
+    def accumulator(self, lifetime: str, *shape: Any, once_a_row: bool = False, **options: Any) -> Any:  # type: ignore[override]
+        """With one row, a sum that gets one term from each is just that term."""
+        if once_a_row and self.variant.one_row:
+            self.buffers.append(term := OnlyTerm(lifetime, shape, self.real_type))
+            return term
+        return super().accumulator(lifetime, *shape, **options)
 
     def outer_accumulator(self, lifetime: str, rows: Any, columns: Any) -> OuterAccumulator:
         self.accumulators.append(accumulator := OuterAccumulator(self, lifetime, rows, columns))

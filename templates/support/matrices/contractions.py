@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from ..layouts.buffers import Buffer
@@ -18,9 +19,10 @@ from ..layouts.points import BLOCK, SHARED, Point
 from ..staging.memory import Ramp, advanced, counts, fewer, lanes_below, load, parts_of, prefetch, register_lanes, store
 from ..staging.outlining import apart
 from ..staging.values import BOOL, INT64, Value, Variable, lanewise, loop, staged, target, when, where
+from ..threads.teams import in_team
 from .long_sums import in_parts
 from .sums import BlockAccumulator
-from .tiles import SUMS_IN_FLIGHT, TILE_ROWS, balanced_cuts, each_case, outlined, widest_panel
+from .tiles import SUMS_IN_FLIGHT, TILE_ROWS, balanced_cuts, each_case, outlined, share_of, widest_panel
 
 #: The height of the tile for a few rows that are left over.
 SHORT_TILE = 2
@@ -106,7 +108,12 @@ class Contraction:
             corners = entries(*batch, *[0] * (len(self.lengths) - self.batch))
             starts = [advanced(x.pointer, x.offset(point, at)) for x, at in zip(arrays, corners, strict=True)]
             options = {"is_long": self.is_long, "is_total": self.points == "inner"}
-            indexed_product(*starts, *tables, *sizes, *counts(self.shape[-1]), staged(adding, BOOL), **options)
+            # In a sum over points, no two rows meet in one entry.
+            is_shared = self.kernel.variant.team and (self.points == "inner" or not adding)
+            with in_team(self.kernel, math.prod(sizes), self.kernel.lanes) if is_shared else nullcontext() as which:
+                first, stop = share_of(sizes[0], *which) if which else (0, sizes[0])
+                own = advanced(tables[0], 2 * first), *tables[1:], stop - first, *sizes[1:]
+                indexed_product(*starts, *own, *counts(self.shape[-1]), staged(adding, BOOL), **options)
 
     def _fill_tables(
         self, arrays: Sequence[Any], entries: Callable[..., Any], points: Any, spacing: Any, taper: Any

@@ -10,16 +10,18 @@ from ..layouts.points import SHARED, Point
 from ..staging.memory import advanced, counts, fewer, more, parts_of, register_lanes
 from ..staging.outlining import apart
 from ..staging.values import BOOL, INT64, Value, Variable, bit_width, staged, when, where
-from ..threads.teams import share_matrix
+from ..threads.teams import in_team, share_matrix
 from .long_sums import set_panel
 from .narrow_products import group_for, narrow_product, pack_narrow
 from .packing import dot_products, only_product, pack_panels, packed_height, packed_product
-from .tiles import TILE_ROWS, Prefetcher, each_case, multiply_tile, panels_over, widest_panel
+from .tiles import TILE_ROWS, Prefetcher, balanced_cuts, each_case, multiply_tile, panels_over, widest_panel
 
 #: What it costs to copy one weight, in multiply-adds.
 WORK_TO_PACK = 12
 #: A longer tape leaves the caches before it is read.
 CACHED_TAPE_BYTES = 3 * 2**20
+#: So many rows of a product and of its left factor stay in the cache, while all the panels pass.
+ROWS_IN_BAND = 16 * TILE_ROWS
 
 
 class Packed:
@@ -113,14 +115,19 @@ def multiply_matrices(
     )
     rows, columns, inner = counts(*result.shape, right.shape[0])
     lanes, ahead = register_lanes(result.element), next(p.tape_ahead, None)
-    if ahead:
-        # The tiles take long enough to fetch the next step's tape meanwhile.
-        in_panel = parts_of(rows, TILE_ROWS) * inner
-        pace = fewer(parts_of(ahead[1], more(in_panel * parts_of(columns, widest_panel() * lanes), 1)), lanes)
-        prefetcher = Prefetcher(ahead[0], pace)
-    for column, vectors in panels_over(columns, lanes):
-        factors = a, a_row, a_inner, advanced(b, column), b_row, rows, inner, vectors
-        fetched = (prefetcher.next.value, pace) if ahead else ()
-        set_panel(advanced(c, column), c_row, *factors, prefetcher=fetched, is_long=kernel.is_long(terms))
+    with in_team(kernel, rows * columns, inner) as (part, parts):
         if ahead:
-            prefetcher.next.value = advanced(prefetcher.next.value, pace * in_panel)
+            # The tiles take long enough to fetch the next step's tape meanwhile.
+            in_panel = parts_of(rows, TILE_ROWS) * inner
+            pace = fewer(parts_of(ahead[1], more(in_panel * parts_of(columns, widest_panel() * lanes), 1)), lanes)
+            prefetcher = Prefetcher(ahead[0], pace)
+        # A thread keeps to the rows that it has in the loops before and after, unless there are too few.
+        by_rows = staged(0, BOOL) if ahead else rows >= ROWS_IN_BAND * (2 * parts - 1)
+        of_rows, of_columns = ([where(side, part, 0), where(side, parts, 1)] for side in (by_rows, ~by_rows))
+        for first, height in [(0, rows)] if ahead else balanced_cuts(rows, ROWS_IN_BAND, None, *of_rows):
+            for column, vectors in panels_over(columns, lanes, None, *of_columns):
+                factors = advanced(a, first * a_row), a_row, a_inner, advanced(b, column), b_row, height, inner, vectors
+                fetched, corner = (prefetcher.next.value, pace) if ahead else (), advanced(c, first * c_row + column)
+                set_panel(corner, c_row, *factors, prefetcher=fetched, is_long=kernel.is_long(terms))
+                if ahead:
+                    prefetcher.next.value = advanced(prefetcher.next.value, pace * in_panel)

@@ -10,12 +10,12 @@ import contextlib
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
 
-from .instructions import STAGING, Instruction, Staging, Unit, typed
+from .instructions import STAGING, Instruction, Staging, Unit, emitter, typed
 from .values import INT64, Value, call_llvm, when
 
 #: What a part gives if it did not return from the kernel.
@@ -30,21 +30,26 @@ WITHOUT_EFFECT = re.compile(r" *%v\d+ = (?!.*\b(?:call|atomic|atomicrmw|cmpxchg|
 def apart() -> Iterator[None]:
     """The body may use any earlier value, and assign variables. No value that it makes can be used after it."""
     own = STAGING.get()
-    caller = own.builder
-    if own.caller or own.stays_whole:
+    with contextlib.nullcontext() if own.caller or own.stays_whole else as_part(call_part):
         yield
-        return
+
+
+@contextlib.contextmanager
+def as_part(call: Callable[[str, list[Any], bool], None]) -> Iterator[None]:
+    """`call` gets the name of the body's function, the earlier values that it takes, and whether it may return."""
+    own = STAGING.get()
+    caller, outermost = own.builder, own.caller
     part = ir.Function(Unit(caller.module.others), ir.FunctionType(INT64, []), "part")
     # With one scope for both, a name that the part does not define is the caller's.
     part.scope = caller.function.scope
-    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), caller
+    own.builder, own.caller = ir.IRBuilder(part.append_basic_block("entry")), outermost or caller
     try:
         yield
         last = own.builder.block
     finally:
-        own.builder, own.caller = caller, None
+        own.builder, own.caller = caller, outermost
     if part.entry_basic_block.instructions:
-        call_part(own, part, last)
+        call(*defined_part(own, part, last))
 
 
 def keep_whole() -> None:
@@ -63,7 +68,7 @@ def in_caller() -> Iterator[None]:
         own.builder = inner
 
 
-def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
+def defined_part(own: Staging, part: ir.Function, last: ir.Block) -> tuple[str, list[Any], bool]:
     unit, pieces = part.module, list[str]()
     # The last block is left open, and goes to the end.
     for block in sorted(part.blocks, key=lambda block: block is last):
@@ -75,10 +80,14 @@ def call_part(own: Staging, part: ir.Function, last: ir.Block) -> None:
     head, tail = f"{unit}\ndefine i64 ", renumbered(with_parameters(body, given))
     name = f"part.{hashlib.sha256((head + tail).encode()).hexdigest()[:32]}"
     unit.others.setdefault(name, lambda: f'{head}@"{name}"{tail}')
+    return name, given, "\n  ret " in body
+
+
+def call_part(name: str, given: list[Any], may_return: bool) -> None:
     result = Value(call_llvm(name, INT64, *given))
-    if "\n  ret " in body:
+    if may_return:
         with when(result != WENT_ON, likely=False):
-            own.builder.ret(result.llvm)
+            emitter().ret(result.llvm)
 
 
 def without_unused(body: str) -> str:
@@ -93,8 +102,7 @@ def without_unused(body: str) -> str:
 
 
 def earlier_value(own: Staging, name: str) -> Any:
-    if name not in own.named:
-        function = own.builder.function
+    for function in {builder.function for builder in (own.builder, own.caller) if builder and name not in own.named}:
         made = [*function.args, *(each for block in function.blocks for each in block.instructions)]
         own.named |= {each.get_reference(): each for each in made if not isinstance(each, Instruction)}
     return own.named[name]

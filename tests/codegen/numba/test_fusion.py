@@ -141,3 +141,26 @@ def test_a_batched_routine_finds_all_the_points_of_its_stage(stage, lifetime):
     a, b = buffers(2)
     found = lifetimes({stage: fuse([assign(a), Routine("f", (Context.SPAN, b, a), [b])], wide=True)})
     assert found[a] == found[b] == lifetime
+
+
+SQUARE, (I2, J2) = loops_over(SHAPE * 2)
+PICKED = Position.of(Read(Buffer(Kind.ARGUMENT, "", SHAPE, Level.ROW, is_int64=True), (I2,)))
+
+
+@pytest.mark.parametrize(
+    ("places", "folded", "is_separate"),
+    [
+        ([(I2, J2)], 0, True),
+        ([(J2, I2)], 0, True),
+        ([(I2, FIRST)], 1, True),
+        ([(FIRST, FIRST)], 2, False),
+        ([(FIRST, J2)], 0, False),
+        ([(PICKED, J2)], 0, False),
+        ([(I2, J2 + sympy.S.One)], 0, False),
+        ([(I2, J2), (J2, I2)], 0, False),
+    ],
+)
+def test_threads_may_share_a_nest_only_if_no_two_turns_touch_one_entry(places, folded, is_separate):
+    total = Buffer(Kind.ACCUMULATOR, "", SHAPE * 2, Level.CALL)
+    (nest,) = units([Assignment(Read(total, at), ONE, SQUARE, adding=True, fold="sum", folded=folded) for at in places])
+    assert nest.has_separate_turns({}) == is_separate

@@ -25,7 +25,7 @@ KINDS = kinds.KINDS | {
     model.__name__: model for model in (Relay, TwoLayers, NoisyClocks, Causal, Decoder, Folded, Jittered)
 }
 KINDS |= {"Choosing": kinds.Choosing, "Regression": kinds.Regression, "Multinomial": kinds.Multinomial}
-KINDS |= {"Panel": kinds.Panel, "Chain": kinds.Chain}
+KINDS |= {"Panel": kinds.Panel, "Chain": kinds.Chain, "Completion": kinds.Completion}
 KINDS |= {"Frailty": kinds.Frailty, "Posterior": kinds.Posterior, "Cohort": kinds.Cohort}
 KINDS |= {"Held": kinds.Held} | kinds.RARER | flowing.KINDS
 ENTRY_POINTS = [
@@ -96,6 +96,8 @@ TABLE = [
     ("Matrices", "entries", ENTRY_POINTS, up_to(65, *"NM")),
     ("Matrices", "rows steps", ENTRY_POINTS, up_to(9, *"NM")),
     ("Tensors", "entries", ENTRY_POINTS, {"N": (1, 5), "M": (1, 33), "steps": (0, 17), "batch": (2, 17)}),
+    ("Tensors", "team", ENTRY_POINTS[2::4], {"N": (1, 5), "M": (1, 33), "steps": (0, 17), "batch": (2, 17)}),
+    ("Matrices", "team", ENTRY_POINTS[2::4], up_to(65, *"NM") | up_to(17, "steps", "batch")),
     ("Tensors", "rows steps", ENTRY_POINTS, up_to(4, *"NM")),
     ("Tensors", "entries rows directions", ["hessian"], up_to(2, *"NM") | {"steps": (0, 9)}),
     ("NoisyTensors", "entries rows", SAMPLED_ENTRY_POINTS, {"N": (1, 3), "M": (1, 17), "steps": (1, 17)}),
@@ -111,6 +113,8 @@ TABLE = [
     ("Chain", "entries rows steps", ENTRY_POINTS, up_to(33, "K")),
     ("Cohort", "entries", TIMELESS_ENTRY_POINTS, up_to(19, "batch")),
     ("Cohort", "team", ["gradient alone", "pullback inputs alone"], {"batch": (1, 1), "N": (1, 600)}),
+    ("Completion", "team", ["gradient alone", "pullback inputs alone"], up_to(600, *"ND") | {"batch": (1, 1)}),
+    ("Completion", "entries team", [*TIMELESS_ENTRY_POINTS, "hvp"], up_to(19, "batch")),
     ("Regression", "entries", TIMELESS_ENTRY_POINTS, {}),
     ("Posterior", "entries", ["forward", "gradient", "gradient noise inputs mixed", "per_example"], up_to(19, "batch")),
     ("Relay", "entries team", ENTRY_POINTS, {}),
@@ -277,6 +281,7 @@ QUICK = [
     ("host", "float32", "LSTM-team-gradient-alone"),
     ("host", "float32", "Timeless-entries-gradient-inputs-mixed"),
     ("host", "float64", "Frailty-entries-pullback-inputs-mixed"),
+    ("host", "float64", "Completion-team-gradient-alone"),
     ("host", "float32", "Cohort-team-gradient-alone"),
     ("host", "float32", "Frailty-rows-gradient-inputs-mixed"),
     ("host", "float32", "Posterior-entries-gradient-noise-inputs-mixed"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness.kinds import Completion
 from modules import built
 
 from symgrad.models.lstm import LSTM
@@ -47,3 +48,13 @@ def test_the_lanes_go_where_there_is_enough_to_fill_them(batch, hidden, entry_po
 )
 def test_a_team_forms_only_for_large_weights_and_few_rows(batch, steps, hidden, threads, team):
     assert built(LSTM).team_size(plan_of(batch, steps, hidden, threads)) == team
+
+
+@pytest.mark.parametrize(
+    ("batch", "N", "D", "K", "team"),
+    [((), 900, 700, 30, 2), ((), 60, 40, 5, 1), ((8,), 900, 700, 30, 1)],
+)
+def test_a_team_forms_for_one_example_of_large_matrices(batch, N, D, K, team):
+    module = built(Completion)
+    inputs = {"Y": np.zeros((*batch, N, D)), "threads": 2}
+    assert module.team_size(module.INTERFACE.prepare("gradient", module.init(N=N, D=D, K=K, seed=0), inputs)[0]) == team

@@ -5,7 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from harness.kinds import Completion
 from harness.problems import LAYOUTS, wide
 from harness.references import assert_same_result
 from modules import ROOT, built, held_to, imported, own_pool, printed
@@ -75,6 +77,17 @@ def test_a_team_of_any_size_gives_the_bits_of_one_thread(batch, H):
     for threads in (2, 3, 5, 2):
         assert_same_result(module.gradient(problem.params, **problem.inputs, threads=threads), want, 0)
     assert len(pool.workers) == 4
+
+
+@pytest.mark.parametrize(("N", "D"), [(2, 3), (700, 37), (40, 300)])
+def test_a_team_shares_out_the_matrices_of_one_example_with_the_same_bits(N, D):
+    module, Y = held_to(built(Completion), "team"), np.random.default_rng(0).standard_normal((N, D))
+    params, pool = module.init(N=N, D=D, K=11, seed=0), own_pool(module)
+    want = module.gradient(params, Y=Y, threads=1)
+    assert_same_result(want, built(Completion, "numpy").gradient(params, Y=Y))
+    for threads in (2, 3):
+        assert_same_result(module.gradient(params, Y=Y, threads=threads), want, 0)
+    assert len(pool.workers) == 2
 
 
 def test_teams_serve_several_python_threads_at_once():
