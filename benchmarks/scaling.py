@@ -1,36 +1,23 @@
-"""How symgrad's time and memory grow with the size of a entry_point."""
+"""How symgrad's time and memory grow with the size of a call."""
 
 from __future__ import annotations
 
 import functools
-import gc
-import runpy
+import importlib
 import statistics
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from symgrad.templates.support.threads.pool import Pool, once_in_process
 
 import symgrad as sg
 
 from .cells import with_symgrad as cells
 from .cells.problem import Network
-from .gaussian import with_symgrad as gaussian
-from .gaussian.problem import Expectation
 from .harness.symgrad_forms import BACKEND, module_of
 from .harness.timing import median_seconds
-from .recursions import with_symgrad as recursions
-from .recursions.problem import Recursion
-from .sde import with_symgrad as sde
-from .sde.problem import Diffusion
-
-FORMS: dict[type, Callable[..., Any]] = {
-    Network: functools.partial(cells.forms, backend=BACKEND),
-    Recursion: recursions.forms,
-    Expectation: gaussian.forms,
-    Diffusion: sde.forms,
-}
 
 
 class Independent(sg.Model):
@@ -42,8 +29,11 @@ class Independent(sg.Model):
     loss = (sg.mean(h.next) - x) ** 2
 
 
-def gradient_of(case: Any) -> functools.partial[Any]:
-    return FORMS[type(case)](case)["gradient"]().run
+def gradient_of(case: Any) -> Callable[[], Any]:
+    """The first form in the folder of the case."""
+    forms = importlib.import_module("..with_symgrad", type(case).__module__).forms
+    first, *_ = (cells.forms(case, backend=BACKEND) if isinstance(case, Network) else forms(case)).values()
+    return first().run
 
 
 def time_ratio(small: Any, large: Any) -> float:
@@ -62,21 +52,14 @@ def long_megabytes(steps: int, hidden: int) -> float:
     return _megabytes(functools.partial(module_of(Independent, "float64").gradient, params, x=x))
 
 
-def _megabytes(run: functools.partial[Any]) -> float:
-    """The peak of what a call allocates or has kept, in a copy of the module that no larger call has used."""
-    gradient = runpy.run_path(run.func.__code__.co_filename)["gradient"]
-    # The NumPy engine frees a block of this size without touching it, which would be counted.
-    gradient.__globals__["MOST_RECYCLED_BYTES"] = 0
-    if BACKEND == "numba":
-        run()
+def _megabytes(run: Callable[[], Any]) -> float:
+    """The peak of what a call allocates, results included, once the memory that earlier calls left is given up."""
+    run()
+    for pool in (once_in_process(name, Pool) for name in ("pool", "recycled")):
+        for shelf in (*pool.shelves, pool.small_workspaces):
+            shelf.clear()
     tracemalloc.start()
-    if BACKEND == "numba":
-        gradient(*run.args, **run.keywords)
-    # What is not an array by now came with the machine code.
-    gc.collect()
-    loaded = sum(trace.size for trace in tracemalloc.take_snapshot().traces if not trace.domain)
-    tracemalloc.reset_peak()
-    gradient(*run.args, **run.keywords)
+    run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return (peak - loaded) / 1e6
+    return peak / 1e6

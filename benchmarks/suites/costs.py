@@ -5,11 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from ..arrays.encoder.problem import Encoder
 from ..cells.problem import Network
 from ..gaussian.problem import Expectation
 from ..harness.suite import Contender, Probe, Suite
+from ..networks.attention.problem import Attention
+from ..networks.sequences.problem import Translator
+from ..odes.problem import Ode
+from ..pools.bound.problem import Bound
+from ..pools.calibration.problem import Calibration
 from ..recursions.problem import Recursion
 from ..sde.problem import Diffusion
+from ..spheres.problem import Sphere
 from ..wait.problem import Wait
 from .contenders import ON_NUMPY, entry
 
@@ -48,6 +55,13 @@ GROWING = {
     Recursion("garch", 200, 1000): ("steps", "series"),
     Expectation("rosenbrock", "full", 8, 10**5): ("samples",),
     Diffusion("coupled", 3, 4000, 50): ("steps", "paths"),
+    Sphere("brownian", 3, 2000, 50): ("steps", "paths"),
+    Ode("cycle", 200, 20, 1e-6): ("examples",),
+    Bound(16, 32, 4, 20, 200): ("samples",),
+    Calibration("heston", 7, 4, 8, 4000): ("paths", "substeps"),
+    Translator(16, 20, 500, 32, 48): ("batch", "words"),
+    Attention(4, 64, 2, 24, 1): ("batch", "steps"),
+    Encoder(32, 28, (1, 8, 16), 16): ("batch",),
 }
 TENFOLD = {
     (case, size): dataclasses.replace(case, **{size: 10 * getattr(case, size)})
