@@ -316,7 +316,7 @@ def _following_directions(model: Specification, equations: Equations, is_complet
         values["penalty"] = elementwise.scale(PENALTY_WEIGHT, equations.results["penalty"])
     # Without steps it shows whether the model is a regression.
     if parameters and has_values and (is_complete or not (model.has_time and _is_network(model, equations))):
-        found["pushforward"] = pushforward_entry_point(equations.with_results(values), parameters)
+        found["pushforward"] = pushforward_entry_point(equations.with_results(values), parameters, with_terms=True)
     if not (is_complete and everything and has_values):
         return found
     if everything.keys() != parameters.keys():

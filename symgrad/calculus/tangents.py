@@ -18,6 +18,8 @@ _SHORT_AXIS = 8
 _MOST_COLUMNS = 2048
 #: The entry points that give all the columns of a matrix at once.
 MATRICES = ("hessian", "jacobian")
+#: Beside their tangents, "pushforward" gives the terms of the loss themselves.
+TERM_VALUES = Role.SCORE.of("terms themselves")
 
 
 def direction_of(leaf: Node) -> Node:
@@ -35,7 +37,7 @@ def _tangents_of(equations: Equations, leaves: Mapping[str, Node], is_of_slopes:
     return derived.with_results({key: tangents.get(x) or arrays.zeros(x.shape) for key, x in equations.results.items()})
 
 
-def pushforward_entry_point(equations: Equations, leaves: Mapping[str, Node]) -> Equations:
+def pushforward_entry_point(equations: Equations, leaves: Mapping[str, Node], with_terms: bool = False) -> Equations:
     """The tangents of the outputs, of the final states, of the penalty, and of each term of the loss."""
     keys = {"loss": Role.SCORE.of("loss"), "penalty": Role.TANGENT.of("penalty")}
     keys |= {
@@ -45,7 +47,8 @@ def pushforward_entry_point(equations: Equations, leaves: Mapping[str, Node]) ->
     }
     values = equations.with_results({key: node for key, node in equations.results.items() if key in keys})
     derived = _tangents_of(values, leaves, is_of_slopes=False)
-    return derived.with_results({keys[key]: node for key, node in derived.results.items()})
+    terms = {TERM_VALUES: values.results["loss"]} if with_terms and "loss" in values.results else {}
+    return derived.with_results({keys[key]: node for key, node in derived.results.items()} | terms)
 
 
 def curvature_entry_point(gradient: Equations, parameters: Mapping[str, Node]) -> Equations:
@@ -70,7 +73,8 @@ def _single_columns(entry_points: Mapping[str, Equations], outputs: Iterable[str
         bends = curvature.results_of(Role.CURVATURE)
         found["hessian"] = curvature.with_results({Role.HESSIAN.of(name): node for name, node in bends.items()})
     if tangents := entry_points.get("pushforward"):
-        slopes = tangents.results_of(Role.SCORE) | {y: tangents.results[Role.TANGENT.of(y)] for y in outputs}
+        slopes = {name: node for name, node in tangents.results_of(Role.SCORE).items() if name == "loss"}
+        slopes |= {y: tangents.results[Role.TANGENT.of(y)] for y in outputs}
         found["jacobian"] = tangents.with_results({Role.JACOBIAN.of(name): node for name, node in slopes.items()})
     return found
 

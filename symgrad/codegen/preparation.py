@@ -148,7 +148,7 @@ def _level(model: Specification, entry_point: str, key: str, node: Node) -> Leve
     role, name = parsed(key)
     if role is Role.OUTPUT or (role in _TANGENTS and Role.OUTPUT.of(name) in model.equations.results):
         return output_level(model, name)
-    if role in _TANGENTS and name == "loss":
+    if role is Role.SCORE or (role in _TANGENTS and name == "loss"):
         return model.equations.results["loss"].level | Level.ROW
     if role is Role.TANGENT and name != "penalty":
         return Level.ROW

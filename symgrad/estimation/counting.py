@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..templates.support.interface.tangents import run_pushforward
 from .replicates import terms_of_the_loss
 
 
 def observations(objective: Any, x: np.ndarray, of: str) -> int:
-    """The entries of an output, or the terms of the loss, that the parameters or the data can move.
+    """The entries of an output, or the terms of the loss, that are not 0 or that the parameters or the data can move.
 
-    An entry with no slope may be a true observation, such as one at the origin of a line through it. That one answers
+    A 0 with no slope may be a true observation, such as one at the origin of a line through it. That one answers
     to a shift of the data, which leaves alone what can be a mask: an input of 0s and 1s, or a NaN.
     """
     if objective.plan.model.is_random:
@@ -49,7 +50,14 @@ def observations(objective: Any, x: np.ndarray, of: str) -> int:
 
 def _live(objective: Any, x: np.ndarray, of: str) -> np.ndarray:
     is_live = objective.jacobian(x, of).reshape(-1, len(x)).any(1)
-    if of == "loss":
+    if of == "loss" and is_live.all():
         return is_live
-    values = objective.output(x, of).ravel()
+    values = (_terms(objective, x) if of == "loss" else objective.output(x, of)).ravel()
     return (is_live | (values != 0)) & ~np.isnan(values)
+
+
+def _terms(objective: Any, x: np.ndarray) -> np.ndarray:
+    params, plan = objective.unpack(x), objective.plan.for_entry_point("forward")
+    arrays = objective.arrays | {name: np.asarray(params[name], plan.dtype) for name in objective.places}
+    still = {f"direction:{name}": np.zeros_like(arrays[name]) for name in objective.places}
+    return run_pushforward(objective.interface, plan, arrays, still, (key := "score:terms themselves",))[key]

@@ -154,6 +154,25 @@ def test_a_filter_in_any_units_with_some_parameters_held():
     assert held.params["q"] == pytest.approx(plain.params["q"], rel=1e-7)
 
 
+def test_a_term_that_no_parameter_moves_is_an_observation_unless_it_is_masked(backend):
+    class Logit(sg.Model):
+        b, x, y, seen = sg.param(), sg.data(), sg.data(), sg.data()
+        loss = seen * (sg.softplus(b * x) - y * b * x)
+
+    x, y, seen = np.arange(200) % 2, Y[:200] > 0, np.arange(200) % 5 > 0
+    found = sg.estimate(built(Logit, backend), {"b": 0}, x=x, y=y, seen=seen)
+    assert (found.observations, found.bic) == (160, pytest.approx(2 * found.loss + np.log(160)))
+
+
+def test_the_first_step_counts_though_only_the_data_set_its_variance():
+    class Arch(sg.Model, backend="numpy"):
+        omega, r, variance = sg.param(lower=1e-6), sg.series(), sg.state()
+        variance.init, variance.next = sg.mean_over_time(r**2), omega + r**2 / 10
+        loss = sg.log(variance) + r**2 / variance
+
+    assert sg.estimate(sg.compile(Arch), {"omega": 1}, r=[Y[:30], Y[30:50]]).observations == 50
+
+
 def test_held_parameters_leave_the_count_alone_and_any_spelling_finds_its_reason():
     class Groups(sg.Model, backend="numpy"):
         ℓ, other, y = sg.param(lower=9), sg.param(), sg.series()

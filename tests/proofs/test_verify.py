@@ -128,6 +128,7 @@ def test_an_adjoint_recursion_that_runs_the_wrong_way(monkeypatch):
         ("pullback", "grad:y"),
         ("curvature", "curvature:alpha"),
         ("pushforward", "score:loss"),
+        ("pushforward", "score:terms themselves"),
         ("pushforward", "tangent:variance"),
         ("pushforward_with_inputs", "tangent:h"),
         ("pullback_tangent", "grad:y"),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...calculus.common_states import IN_COMMON
 from ...calculus.entry_points import Derived, differentiable
 from ...calculus.expand import expand
-from ...calculus.tangents import MATRICES, as_one_column
+from ...calculus.tangents import MATRICES, TERM_VALUES, as_one_column
 from ...ir import (
     INPUT,
     STATE,
@@ -87,7 +87,6 @@ class Subject:
         self._refer_to(derived.written, derived.baselines)
 
     def _refer_to(self, written: Equations, baselines: Mapping[str, Node] = {}) -> None:
-        self.written = Interpreter(written.with_results({**written.results, **baselines}), Precise)
         results = dict(written.results)
         #: Where each result is measured, if not in each row or step that it varies in.
         self.levels = {"loss": Level.CALL, "penalty": Level.CALL}
@@ -97,6 +96,9 @@ class Subject:
             results[_TERMS], self.levels[_TERMS] = summed.operands[0], summed.attributes[0]
             if "penalty" in self.model.equations.results:
                 results["penalty"] = substituted(results["loss"], {summed: constant(0)})
+        #: The values that "forward" does not give.
+        self.besides = {**baselines, **({TERM_VALUES: results[_TERMS]} if _TERMS in results else {})}
+        self.written = Interpreter(written.with_results({**written.results, **self.besides}), Precise)
         #: What is differenced.
         self.measured = results
         # The gradient for a state is that for its start, whether the caller gave the start or `.init` did.
@@ -121,7 +123,8 @@ class Subject:
             return []
         written, ours = literal(self.source, frame), self.written.equations
         # Equal nodes are one object, so a model that no rewrite touches needs no second test.
-        if written.results == ours.results and written.recurrences.items() <= ours.recurrences.items():
+        results = {key: node for key, node in ours.results.items() if key != TERM_VALUES}
+        if written.results == results and written.recurrences.items() <= ours.recurrences.items():
             return []
         estimators = {estimator_of(node) for node in self.source.equations.order() if node.op is NORMAL}
         integrated = written.results if "quadrature" in estimators else ["loss"] if "exact" in estimators else []
@@ -142,9 +145,10 @@ class Subject:
                 names = parameters + others if name.endswith("inputs") else parameters
                 left_out = ("loss", ROWS, "penalty") if name in MATRICES else ("loss", ROWS)
                 claims += [Claim(name, key, names) for key in self.measured if key not in left_out]
+                claims += [Claim(name, TERM_VALUES)] * (TERM_VALUES in entry_point.equations.results)
                 continue
             baselines = {key for key in values if role_of(key) is Role.BASELINE}
-            needed = {"forward": values.keys() - baselines, "pilot": baselines}.get(name, ())
+            needed = {"forward": values.keys() - self.besides, "pilot": baselines}.get(name, ())
             claims += [Claim(name, key) for key in values if key in needed or key in entry_point.equations.results]
             is_of_parameters = name in ("tangent", "curvature", "hessian", IN_COMMON)
             groups = [] if needed else [parameters] if is_of_parameters else [parameters, others]
