@@ -89,11 +89,10 @@ def setup_in_lanes(entry_point: PreparedEntryPoint) -> sympy.Expr:
     )
 
 
-def can_be_shared_out(lengths: Sequence[sympy.Expr]) -> bool:
-    """Whether loops of these lengths, the outermost first, may be worth several threads."""
-    return (sympy.Mul(*lengths) < _FEWEST_TO_SHARE) is not sympy.true and (
-        lengths[0] <= MOST_WRITTEN_OUT
-    ) is not sympy.true
+def axis_to_share(lengths: Sequence[sympy.Expr]) -> int | None:
+    """The first that is not short, if it has others inside and they may be worth several threads."""
+    axis = next((k for k, length in enumerate(lengths[:-1]) if (length <= MOST_WRITTEN_OUT) is not sympy.true), None)
+    return None if (sympy.Mul(*lengths[axis:]) < _FEWEST_TO_SHARE) is sympy.true else axis
 
 
 def team_work(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
@@ -109,7 +108,7 @@ def team_work(entry_point: PreparedEntryPoint) -> tuple[sympy.Expr, sympy.Expr]:
 def _team_work(node: Node) -> sympy.Expr:
     if node.op in (cholesky, factors, factored_inverse, factored_solve):
         return node.op.work(node)  # type: ignore[attr-defined]
-    if node.level.clock or node.rank < 2 or not can_be_shared_out(node.shape):
+    if node.level.clock or axis_to_share(node.shape) is None:
         return sympy.S.Zero
     return _arithmetic(node) if _is_product_of_matrices(node) or isinstance(node.op, Elementwise) else sympy.S.Zero
 

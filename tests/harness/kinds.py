@@ -103,13 +103,13 @@ class Cohort(sg.Model):
 
 
 class Completion(sg.Model):
-    """One example of large matrices: products once a call and with the data, sums both ways, and a shifted view."""
+    """One example of large matrices: products of parameters and of data, heads, sums both ways, a shifted view."""
 
     N, D, K = sg.size(), sg.size(), sg.size()
-    W, H, U, Y = sg.param(N, K), sg.param(K, D), sg.param(D, K), sg.data(N, D)
+    W, H, U, Y = sg.param(N, K), sg.param(K, D), sg.param(2, D, K), sg.data(N, D)
 
     gap = sg.output(sg.tanh(W @ H) - Y)
-    shares = sg.softmax(gap @ U / D) * sg.softmax(W, 0)
+    shares = sg.mean(sg.softmax(gap @ U / D), 0) * sg.softmax(W, 0)
     loss = sg.mean(sg.pad(gap, 1)[2:, :-2] * gap) + sg.mean(sg.tanh(shares.T @ Y)) + sg.mean(sg.sum(gap, 0) ** 2) / N
 
 

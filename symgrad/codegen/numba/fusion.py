@@ -61,14 +61,14 @@ class Nest:
         is_fetch = all(isinstance(value, Read) and value.buffer.kind is Kind.ARGUMENT for value in copied)
         return is_one_axis and not is_fetch and not self.gate and not any(each.folded for each in self.assignments)
 
-    def has_separate_turns(self, lifetimes: Mapping[Buffer, str]) -> bool:
-        """Whether each turn of its outermost loop writes whole rows or strips that no other turn touches."""
+    def has_separate_turns(self, shared: Loop, lifetimes: Mapping[Buffer, str]) -> bool:
+        """Whether each turn of one of its loops writes whole rows or strips that no other turn touches."""
         plain = {Position(), *(Position.of(loop.variable) for loop in self.loops)}
-        return (len(self.loops) > 1 and self.way is Way.IN_TURN) and all(
+        return self.way is Way.IN_TURN and all(
             buffer.kind in (Kind.BUFFER, Kind.ACCUMULATOR, Kind.SUMMAND, Kind.ARGUMENT)
             and own.target == writers[0].target
             and plain.issuperset(own.target.index)
-            and Position.of(self.loops[0].variable) in own.target.index
+            and Position.of(shared.variable) in own.target.index
             for buffer, writers in self.written.items()
             for own in writers
             if own.folded or lifetimes.get(buffer) != "local"

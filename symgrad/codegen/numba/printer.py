@@ -15,7 +15,7 @@ from ...ir.lengths import clocks_in, own_steps
 from ...ir.operations.mesh import HALTED
 from ...ir.types import Level
 from .. import loops as loop_ir
-from ..costs import can_be_shared_out
+from ..costs import axis_to_share
 from ..loops import Apply, Assignment, Buffer, Constant, Context, Expression, Kind, Position, Read, Routine, Statement
 from ..naming import PER, ByLevel, Names, number_literal
 from ..phases import Phases
@@ -290,14 +290,15 @@ class _Printer:
             starts = [f"{running} = SumOfRows(kernel.real_type)" for running, _ in totals]
             ends = [line for _, own in totals for line in own]
             lines, span = [*starts, f"for {self.point} in {span}.again():", *indented(lines), *ends], ""
+        shared = self._loop_for_a_team(nest)
         for loop, before, after in reversed(list(zip(nest.loops, opening, closing, strict=True))):
             variable, length = self.variables[loop.variable], self._size(loop.length)
             over = "along" if loop.vector and (self.wide or not loop.rolled) else "rolled" if loop.rolled else "each"
             head = f"for {variable} in kernel.{over}({length}):"
             if not self.wide and loop is nest.loops[0] and over != "rolled" and (turns := _inner_turns(nest)) > 1:
                 head = f"for {variable} in kernel.around({length}, {turns}):"
-            if loop is nest.loops[0] and self._is_for_a_team(nest):
-                entries = self._size(sympy.Mul(*(inner.length for inner in nest.loops[1:])))
+            if loop == shared:
+                entries = self._size(sympy.Mul(*(inner.length for inner in nest.loops[nest.loops.index(loop) + 1 :])))
                 over = _call("kernel.shared_out", [length, entries], {"along": loop.vector or None})
                 head = f"for {variable} in {over}:"
             head = f"for {self.point}, {variable} in {span}.entries({length}):" if span else head
@@ -305,12 +306,12 @@ class _Printer:
             lines = [*before, *([*gating, *indented(lines)] if gating and loop is nest.loops[0] else lines), *after]
         return lines
 
-    def _is_for_a_team(self, nest: Nest) -> bool:
+    def _loop_for_a_team(self, nest: Nest) -> loop_ir.Loop | None:
         """Outside time, where its matrices may be large."""
         lengths = [loop.length for loop in nest.loops]
-        if not (self.wide and self.is_timeless and nest.has_separate_turns(self.lifetimes)) or varies(*lengths):
-            return False
-        return can_be_shared_out(lengths)
+        if not (self.wide and self.is_timeless) or varies(*lengths) or (depth := axis_to_share(lengths)) is None:
+            return None
+        return nest.loops[depth] if nest.has_separate_turns(nest.loops[depth], self.lifetimes) else None
 
     def _is_unread_part(self, target: Read, nest: Nest) -> bool:
         """An array that is never in memory is read only in the nests that write it, and not always all of it."""

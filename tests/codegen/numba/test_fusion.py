@@ -163,4 +163,4 @@ PICKED = Position.of(Read(Buffer(Kind.ARGUMENT, "", SHAPE, Level.ROW, is_int64=T
 def test_threads_may_share_a_nest_only_if_no_two_turns_touch_one_entry(places, folded, is_separate):
     total = Buffer(Kind.ACCUMULATOR, "", SHAPE * 2, Level.CALL)
     (nest,) = units([Assignment(Read(total, at), ONE, SQUARE, adding=True, fold="sum", folded=folded) for at in places])
-    assert nest.has_separate_turns({}) == is_separate
+    assert nest.has_separate_turns(SQUARE[0], {}) == is_separate
