@@ -1028,9 +1028,9 @@ def curvature_lanes(kernel):
 def pushforward_lanes(kernel):
     real = kernel.real
     along_mu = kernel.argument("direction:mu", PER_CALL)
-    given_h = kernel.argument("given:h", PER_CALL)
     along_alpha = kernel.argument("direction:alpha", PER_CALL)
     along_beta = kernel.argument("direction:beta", PER_CALL)
+    given_h = kernel.argument("given:h", PER_CALL)
     alpha = kernel.argument("alpha", PER_CALL)
     beta = kernel.argument("beta", PER_CALL)
     y = kernel.argument("y", PER_STEP)
@@ -1040,30 +1040,36 @@ def pushforward_lanes(kernel):
     omega = kernel.argument("omega", PER_CALL)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_variance = kernel.argument("tangent:variance", PER_STEP)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     tangent_h = kernel.argument("tangent:h", PER_ROW)
     h = kernel.state()
     along_h = kernel.state()
     along_e = kernel.buffer(SHARED)
     y_block = kernel.buffer(BLOCK)
-    t9 = kernel.buffer(SHARED)
     t11 = kernel.buffer(SHARED)
-    t7 = kernel.buffer(ROW)
-    t8 = kernel.buffer(ROW)
-    t1 = kernel.buffer(ROW)
     t12 = kernel.buffer(SHARED)
+    t9 = kernel.buffer(ROW)
+    t10 = kernel.buffer(ROW)
+    t1 = kernel.buffer(ROW)
+    t13 = kernel.buffer(SHARED)
     y_block_2 = kernel.buffer(BLOCK)
     h_was = kernel.buffer(BLOCK)
+    t17 = kernel.buffer(POINT)
     along_h_was = kernel.buffer(BLOCK)
+    t15 = kernel.buffer(POINT)
+    t16 = kernel.buffer(POINT)
     score_loss_block = kernel.buffer(BLOCK)
     tangent_variance_block = kernel.buffer(BLOCK)
-    t4 = kernel.accumulator(ROW)
+    t3 = kernel.buffer(BLOCK)
+    t7 = kernel.accumulator(ROW)
     t5 = kernel.accumulator(ROW)
     p = kernel.allocate()
     with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
         along_e[p] = -along_mu[p]
-        t9[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
-        t11[p] = along_alpha[p] + along_beta[p]
-        t12[p] = alpha[p] + beta[p]
+        t12[p] = along_alpha[p] + along_beta[p]
+    with kernel.wanted("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"):
+        t11[p] = where(given_h[p] != 0.0, 1.0, real(0.0))
+        t13[p] = alpha[p] + beta[p]
 
     for group in kernel.groups():
         for p in group.points():
@@ -1075,49 +1081,60 @@ def pushforward_lanes(kernel):
             for p in block.points():
                 with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
                     e = y_block[p] - mu[p]
-                    t2 = rounded(along_e[p] * (2.0 * e))
-                    t3 = rounded(e * e)
-                    t4.add(t3, p)
-                    t5.add(t2, p)
+                    t4 = rounded(along_e[p] * (2.0 * e))
+                    t5.add(t4, p)
+                with kernel.wanted("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"):
+                    e = y_block[p] - mu[p]
+                    t6 = rounded(e * e)
+                    t7.add(t6, p)
 
         kernel.sweep(group, forward_sweep)
         for p in group.points():
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"):
+                t8 = t7[p]
+                t9[p] = t8 / maximum(real(p.steps_on["time"]), 1.0)
             with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
-                t6 = t4[p]
-                t7[p] = t6 / maximum(real(p.steps_on["time"]), 1.0)
-                t8[p] = t5[p]
+                t10[p] = t5[p]
         for p in group.points():
             with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
-                t10 = t9[p] != 0.0
-                along_h_init = along_omega[p] + (t11[p] * t7[p] + t8[p] * t1[p] * t12[p])
-                along_h[p] = where(t10, 0.0, along_h_init)
-                h_init = omega[p] + t12[p] * t7[p]
-                h[p] = where(t10, start_h[p], h_init)
+                along_h_init = along_omega[p] + (t12[p] * t9[p] + t10[p] * t1[p] * t13[p])
+                along_h[p] = where(t11[p] != 0.0, 0.0, along_h_init)
+            with kernel.wanted("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"):
+                h_init = omega[p] + t13[p] * t9[p]
+                h[p] = where(t11[p] != 0.0, start_h[p], h_init)
 
         def forward_sweep_2(block):
             fetch_block(kernel, block, y_block_2, y)
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss"):
+                    with kernel.wanted("score:loss", "score:terms themselves"):
                         h_was[p] = h[p]
                     with kernel.wanted("score:loss", "tangent:variance"):
                         along_h_was[p] = along_h[p]
                     with kernel.wanted("score:loss", "tangent:h", "tangent:variance"):
                         e_2 = y_block_2[p] - mu[p]
-                        t13 = rounded(e_2 * e_2)
-                        t14 = along_alpha[p] * t13 + along_e[p] * (2.0 * e_2) * alpha[p]
+                        t14 = along_alpha[p] * (e_2 * e_2) + along_e[p] * (2.0 * e_2) * alpha[p]
                         along_h_next_new = along_omega[p] + t14 + (along_beta[p] * h[p] + along_h[p] * beta[p])
-                        h_next_new = omega[p] + alpha[p] * t13 + beta[p] * h[p]
                         along_h[p] = along_h_next_new
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"):
+                        e_2 = y_block_2[p] - mu[p]
+                        h_next_new = omega[p] + alpha[p] * (e_2 * e_2) + beta[p] * h[p]
                         h[p] = h_next_new
             for p in block.points():
                 with kernel.wanted("score:loss"):
-                    t15 = 1.0 / (6.283185307179586 * h_was[p])
-                    t16 = 1.0 / h_was[p]
+                    t15[p] = 1.0 / (6.283185307179586 * h_was[p])
+                    t16[p] = 1.0 / h_was[p]
+                with kernel.wanted("score:loss", "score:terms themselves"):
                     e_2 = y_block_2[p] - mu[p]
-                    t17 = e_2 * e_2 / h_was[p]
-                    t18 = along_e[p] * (2.0 * e_2) * t16 + along_h_was[p] * -(t17 * t16)
-                    score_loss_block[p] = (along_h_was[p] * 6.283185307179586 * t15 + t18) * 0.5
+                    t17[p] = e_2 * e_2 / h_was[p]
+                with kernel.wanted("score:terms themselves"):
+                    t18 = log(6.283185307179586 * h_was[p])
+                    loss = (t18 + t17[p]) / 2.0
+                    t3[p] = loss
+                with kernel.wanted("score:loss"):
+                    e_2 = y_block_2[p] - mu[p]
+                    t19 = along_e[p] * (2.0 * e_2) * t16[p] + along_h_was[p] * -(t17[p] * t16[p])
+                    score_loss_block[p] = (along_h_was[p] * 6.283185307179586 * t15[p] + t19) * 0.5
             with kernel.wanted("score:loss"):
                 deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
             for p in block.points():
@@ -1125,6 +1142,8 @@ def pushforward_lanes(kernel):
                     tangent_variance_block[p] = along_h_was[p]
             with kernel.wanted("tangent:variance"):
                 deliver_block(kernel, block, tangent_variance, tangent_variance_block, adding=True)
+            with kernel.wanted("score:terms themselves"):
+                deliver_block(kernel, block, t2, t3, adding=True)
 
         kernel.sweep(group, forward_sweep_2, [along_h, h], affine="constant")
         for p in group.points():
@@ -9487,11 +9506,12 @@ DESCRIPTION = Description(
                 "score:loss": PER_STEP,
                 "tangent:h": PER_ROW,
                 "tangent:variance": PER_STEP,
+                "score:terms themselves": PER_STEP,
             },
-            added=("score:loss", "tangent:h", "tangent:variance"),
-            work="236",
-            costs={"lanes": "236", "directions": "236", "stretches": "236"},
-            footprint="49",
+            added=("score:loss", "tangent:h", "tangent:variance", "score:terms themselves"),
+            work="287",
+            costs={"lanes": "287", "directions": "287", "stretches": "287"},
+            footprint="52",
             weights=("0", "0"),
             kernels={
                 "lanes": pushforward_lanes,
@@ -9564,7 +9584,7 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="bd462217d797f3a4",
-    fingerprint="b908d443b8d0146e",
+    fingerprint="c0a15ac00f4cb544",
 )
 INTERFACE = Interface(
     DESCRIPTION,

@@ -2266,11 +2266,12 @@ def pushforward_wide(kernel):
     x = kernel.argument("x", PER_STEP, D)
     B = kernel.argument("B", PER_CALL, 3 * H)
     A = kernel.argument("A", PER_CALL, 3 * H)
+    C = kernel.argument("C", PER_CALL, K)
+    label = kernel.argument("label", PER_STEP)
     along_B = kernel.argument("direction:B", PER_CALL, 3 * H)
     along_A = kernel.argument("direction:A", PER_CALL, 3 * H)
-    C = kernel.argument("C", PER_CALL, K)
     along_C = kernel.argument("direction:C", PER_CALL, K)
-    label = kernel.argument("label", PER_STEP)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
@@ -2278,8 +2279,8 @@ def pushforward_wide(kernel):
     W_packed = kernel.packed(3 * H, H, recurrent=True)
     along_U_packed = kernel.packed(3 * H, D)
     along_W_packed = kernel.packed(3 * H, H)
-    along_V_packed = kernel.packed(K, H)
     V_packed = kernel.packed(K, H)
+    along_V_packed = kernel.packed(K, H)
     h = kernel.state(H)
     along_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
@@ -2291,23 +2292,23 @@ def pushforward_wide(kernel):
     h_next = kernel.buffer(BLOCK, H)
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t4 = kernel.buffer(POINT, K)
+    t5 = kernel.buffer(POINT)
+    t6 = kernel.buffer(POINT)
+    t7 = kernel.buffer(BLOCK, K)
+    t8 = kernel.buffer(BLOCK)
     along_U_x = kernel.buffer(BLOCK, 3 * H)
     along_W_h = kernel.buffer(BLOCK, 3 * H)
     W_along_h = kernel.buffer(ROW, 3 * H)
     along_h_next = kernel.buffer(BLOCK, H)
-    V_h_next = kernel.buffer(BLOCK, K)
-    t8 = kernel.buffer(POINT, K)
-    t9 = kernel.buffer(POINT)
-    t10 = kernel.buffer(POINT)
-    t11 = kernel.buffer(POINT, K)
-    t12 = kernel.buffer(POINT)
-    t13 = kernel.buffer(POINT)
+    t15 = kernel.buffer(POINT)
     along_V_h_next = kernel.buffer(BLOCK, K)
     V_along_h_next = kernel.buffer(BLOCK, K)
-    t15 = kernel.buffer(POINT)
-    t16 = kernel.buffer(POINT, K)
+    t17 = kernel.buffer(POINT)
+    t18 = kernel.buffer(POINT, K)
     p = kernel.allocate()
-    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
         U_packed.pack(U)
         W_packed.pack(W)
     with kernel.wanted("score:loss", "tangent:y"):
@@ -2315,34 +2316,42 @@ def pushforward_wide(kernel):
     with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
         along_U_packed.pack(along_U)
         along_W_packed.pack(along_W)
-    with kernel.wanted("score:loss", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
         V_packed.pack(V)
 
     for group in kernel.groups():
-        with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
-            for p, j in group.entries(H):
-                h[p, j] = start_h[p, j]
-                along_h[p, j] = 0.0
+        with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+            for p in group.points():
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                    for j in kernel.along(H):
+                        h[p, j] = start_h[p, j]
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for j in kernel.along(H):
+                        along_h[p, j] = 0.0
 
         def forward_sweep(block):
-            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                 for p in block.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                         for j in kernel.along(D):
                             x_rows[p, j] = x[p, j]
                 U_packed.multiply(block, U_x, x_rows)
             for step in block.each_step():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                     W_packed.multiply(step, W_h, h)
                     for p, j in step.entries(H):
                         r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
                         t1 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * (W_h[p, 2 * H + j] + A[p, 2 * H + j])
                         n[p, j] = n_ = tanh(t1)
-                        t2 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
-                        z[p, j] = z_ = sigmoid(t2)
-                        h_next[p, j] = h_next_ = n_ + z_ * (h[p, j] - n_)
+                        t3 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                        z[p, j] = z_ = sigmoid(t3)
+                        h_next[p, j] = n_ + z_ * (h[p, j] - n_)
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for p, j in step.entries(H):
                         h_was[p, j] = h[p, j]
-                        h[p, j] = h_next_
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                    for p, j in step.entries(H):
+                        h[p, j] = h_next[p, j]
             with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
@@ -2350,53 +2359,59 @@ def pushforward_wide(kernel):
                             x_rows_2[p, j] = x[p, j]
                 along_U_packed.multiply(block, along_U_x, x_rows_2)
                 along_W_packed.multiply(block, along_W_h, h_was)
+            with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                V_packed.multiply(block, V_h_next, h_next)
+                for p in block.points():
+                    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                        t5_so_far = kernel.running(p, "max")
+                        for j in kernel.along(K):
+                            t4[p, j] = t4_ = V_h_next[p, j] + C[p, j]
+                            t5_so_far.add(t4_, j)
+                        t5[p] = t5_so_far.value
+                        t6[p] = where(absolute(t5[p]) < np.inf, t5[p], 0.0)
+                        t8_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(K):
+                            t7[p, j] = t7_ = exp(t4[p, j] - t6[p])
+                            t8_so_far.add(t7_, j)
+                        t8[p] = t8_so_far.value
+                    with kernel.wanted("score:terms themselves"):
+                        t9 = log(t8[p])
+                        t2.contribute(-(t4[p, label[p]] - t6[p] - t9), p)
             for step in block.each_step():
                 with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
                     W_packed.multiply(step, W_along_h, along_h)
                     for p, j in step.entries(H):
-                        t3 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
-                        along_r = t3 * (r[p, j] * (1.0 - r[p, j]))
-                        t4 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
-                        t5 = along_r * (W_h[p, 2 * H + j] + A[p, 2 * H + j]) + t4 * r[p, j]
-                        along_n = rounded((along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + t5) * (1.0 - n[p, j] * n[p, j]))
-                        t6 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
-                        along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t6) * (z[p, j] * (1.0 - z[p, j]))
-                        t7 = along_z * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n) * z[p, j]
-                        along_h_next[p, j] = along_h_next_ = along_n + t7
+                        t10 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                        along_r = t10 * (r[p, j] * (1.0 - r[p, j]))
+                        t11 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                        t12 = along_r * (W_h[p, 2 * H + j] + A[p, 2 * H + j]) + t11 * r[p, j]
+                        along_n = rounded((along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + t12) * (1.0 - n[p, j] * n[p, j]))
+                        t13 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
+                        along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t13) * (z[p, j] * (1.0 - z[p, j]))
+                        t14 = along_z * (h_was[p, j] - n[p, j]) + (along_h[p, j] - along_n) * z[p, j]
+                        along_h_next[p, j] = along_h_next_ = along_n + t14
                         along_h[p, j] = along_h_next_
             with kernel.wanted("score:loss", "tangent:y"):
                 along_V_packed.multiply(block, along_V_h_next, h_next)
                 V_packed.multiply(block, V_along_h_next, along_h_next)
-                V_packed.multiply(block, V_h_next, h_next)
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:y"):
-                        t9_so_far = kernel.running(p, "max")
+                        t15[p] = 1.0 / t8[p]
+                        t17_so_far = kernel.running(p, "sum")
                         for j in kernel.along(K):
-                            t8[p, j] = t8_ = V_h_next[p, j] + C[p, j]
-                            t9_so_far.add(t8_, j)
-                        t9[p] = t9_so_far.value
-                        t10[p] = where(absolute(t9[p]) < np.inf, t9[p], 0.0)
-                        t12_so_far = kernel.running(p, "sum")
+                            y = t7[p, j] * t15[p]
+                            t16 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t17_so_far.add(y * t16, j)
+                        t17[p] = t17_so_far.value
                         for j in kernel.along(K):
-                            t11[p, j] = t11_ = exp(t8[p, j] - t10[p])
-                            t12_so_far.add(t11_, j)
-                        t12[p] = t12_so_far.value
-                        t13[p] = 1.0 / t12[p]
-                        t15_so_far = kernel.running(p, "sum")
-                        for j in kernel.along(K):
-                            y = t11[p, j] * t13[p]
-                            t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t15_so_far.add(y * t14, j)
-                        t15[p] = t15_so_far.value
-                        for j in kernel.along(K):
-                            t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t16[p, j] = t14 - t15[p]
+                            t16 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t18[p, j] = t16 - t17[p]
                     with kernel.wanted("score:loss"):
-                        score_loss.contribute(-t16[p, label[p]], p)
+                        score_loss.contribute(-t18[p, label[p]], p)
                     with kernel.wanted("tangent:y"):
                         for j in kernel.along(K):
-                            y = t11[p, j] * t13[p]
-                            tangent_y.contribute(y * t16[p, j], p, j)
+                            y = t7[p, j] * t15[p]
+                            tangent_y.contribute(y * t18[p, j], p, j)
 
         kernel.sweep(group, forward_sweep, [h, along_h])
         with kernel.wanted("tangent:h"):
@@ -2414,9 +2429,9 @@ def pushforward_lanes(kernel):
     U = kernel.argument("U", PER_CALL, 3 * H, D)
     along_U = kernel.argument("direction:U", PER_CALL, 3 * H, D)
     W = kernel.argument("W", PER_CALL, 3 * H, H)
-    along_W = kernel.argument("direction:W", PER_CALL, 3 * H, H)
     B = kernel.argument("B", PER_CALL, 3 * H)
     A = kernel.argument("A", PER_CALL, 3 * H)
+    along_W = kernel.argument("direction:W", PER_CALL, 3 * H, H)
     along_B = kernel.argument("direction:B", PER_CALL, 3 * H)
     along_A = kernel.argument("direction:A", PER_CALL, 3 * H)
     along_V = kernel.argument("direction:V", PER_CALL, K, H)
@@ -2426,130 +2441,155 @@ def pushforward_lanes(kernel):
     label = kernel.argument("label", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
     h = kernel.state(H)
     along_h = kernel.state(H)
     x_block = kernel.buffer(BLOCK, D)
     U_x = kernel.buffer(BLOCK, 3 * H)
     W_h = kernel.buffer(POINT, 3 * H)
+    r = kernel.buffer(POINT, H)
+    n = kernel.buffer(POINT, H)
+    z = kernel.buffer(POINT, H)
     along_U_x = kernel.buffer(BLOCK, 3 * H)
     along_W_h = kernel.buffer(POINT, 3 * H)
     W_along_h = kernel.buffer(POINT, 3 * H)
-    h_next = kernel.buffer(BLOCK, H)
     along_h_next = kernel.buffer(BLOCK, H)
+    h_next = kernel.buffer(BLOCK, H)
     V_h_next = kernel.buffer(POINT, K)
-    t8 = kernel.buffer(POINT, K)
-    t9 = kernel.buffer(POINT)
-    t10 = kernel.buffer(POINT)
-    t11 = kernel.buffer(BLOCK, K)
+    t10 = kernel.buffer(POINT, K)
+    t11 = kernel.buffer(POINT)
     t12 = kernel.buffer(POINT)
-    t13 = kernel.buffer(BLOCK)
+    t13 = kernel.buffer(BLOCK, K)
+    t14 = kernel.buffer(POINT)
+    t15 = kernel.buffer(BLOCK)
     along_V_h_next = kernel.buffer(POINT, K)
     V_along_h_next = kernel.buffer(POINT, K)
-    t15 = kernel.buffer(POINT)
-    t16 = kernel.buffer(BLOCK, K)
+    t17 = kernel.buffer(POINT)
+    t18 = kernel.buffer(BLOCK, K)
     score_loss_block = kernel.buffer(BLOCK)
     tangent_y_block = kernel.buffer(BLOCK, K)
+    t3 = kernel.buffer(BLOCK)
     p = kernel.allocate()
 
     for group in kernel.groups():
         for p in group.points():
-            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                 for j in kernel.along(H):
                     h[p, j] = start_h[p, j]
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                for j in kernel.along(H):
                     along_h[p, j] = 0.0
 
         def forward_sweep(block):
             fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                     for i in kernel.each(3 * H):
                         U_x_so_far = kernel.running(p, "sum")
-                        along_U_x_so_far = kernel.running(p, "sum")
                         for j in kernel.along(D):
                             U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
-                            along_U_x_so_far.add(along_U[p, i, j] * x_block[p, j], j)
                         U_x[p, i] = U_x_so_far.value
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for i in kernel.each(3 * H):
+                        along_U_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            along_U_x_so_far.add(along_U[p, i, j] * x_block[p, j], j)
                         along_U_x[p, i] = along_U_x_so_far.value
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                         for i in kernel.each(3 * H):
                             W_h_so_far = kernel.running(p, "sum")
+                            for j in kernel.along(H):
+                                W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                            W_h[p, i] = W_h_so_far.value
+                        for j in kernel.along(H):
+                            r[p, j] = r_ = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
+                            t1 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + r_ * (W_h[p, 2 * H + j] + A[p, 2 * H + j])
+                            n[p, j] = n_ = tanh(t1)
+                            t4 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
+                            z[p, j] = z_ = sigmoid(t4)
+                            h_next[p, j] = n_ + z_ * (h[p, j] - n_)
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                        for i in kernel.each(3 * H):
                             along_W_h_so_far = kernel.running(p, "sum")
                             W_along_h_so_far = kernel.running(p, "sum")
                             for j in kernel.along(H):
-                                W_h_so_far.add(W[p, i, j] * h[p, j], j)
                                 along_W_h_so_far.add(along_W[p, i, j] * h[p, j], j)
                                 W_along_h_so_far.add(W[p, i, j] * along_h[p, j], j)
-                            W_h[p, i] = W_h_so_far.value
                             along_W_h[p, i] = along_W_h_so_far.value
                             W_along_h[p, i] = W_along_h_so_far.value
                         for j in kernel.along(H):
-                            r = sigmoid(U_x[p, j] + B[p, j] + (W_h[p, j] + A[p, j]))
-                            t1 = W_h[p, 2 * H + j] + A[p, 2 * H + j]
-                            n = tanh(U_x[p, 2 * H + j] + B[p, 2 * H + j] + r * t1)
-                            t2 = U_x[p, H + j] + B[p, H + j] + (W_h[p, H + j] + A[p, H + j])
-                            z = sigmoid(t2)
-                            t3 = h[p, j] - n
-                            h_next[p, j] = h_next_ = n + z * t3
-                            t4 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
-                            along_r = t4 * (r * (1.0 - r))
-                            t5 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
-                            t6 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_r * t1 + t5 * r)
-                            along_n = rounded(t6 * (1.0 - n * n))
-                            t7 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
-                            along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t7) * (z * (1.0 - z))
-                            along_h_next[p, j] = along_h_next_ = along_n + (along_z * t3 + (along_h[p, j] - along_n) * z)
-                            h[p, j] = h_next_
+                            t5 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j] + along_A[p, j])
+                            along_r = t5 * (r[p, j] * (1.0 - r[p, j]))
+                            t6 = along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j] + along_A[p, 2 * H + j]
+                            t7 = along_r * (W_h[p, 2 * H + j] + A[p, 2 * H + j]) + t6 * r[p, j]
+                            along_n = rounded((along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + t7) * (1.0 - n[p, j] * n[p, j]))
+                            t8 = along_W_h[p, H + j] + W_along_h[p, H + j] + along_A[p, H + j]
+                            along_z = (along_U_x[p, H + j] + along_B[p, H + j] + t8) * (z[p, j] * (1.0 - z[p, j]))
+                            t9 = along_z * (h[p, j] - n[p, j]) + (along_h[p, j] - along_n) * z[p, j]
+                            along_h_next[p, j] = along_h_next_ = along_n + t9
                             along_h[p, j] = along_h_next_
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                        for j in kernel.along(H):
+                            h[p, j] = h_next[p, j]
             for p in block.points():
                 with kernel.wanted("score:loss", "tangent:y"):
                     for i in kernel.each(K):
                         along_V_h_next_so_far = kernel.running(p, "sum")
                         V_along_h_next_so_far = kernel.running(p, "sum")
-                        V_h_next_so_far = kernel.running(p, "sum")
                         for j in kernel.along(H):
                             along_V_h_next_so_far.add(along_V[p, i, j] * h_next[p, j], j)
                             V_along_h_next_so_far.add(V[p, i, j] * along_h_next[p, j], j)
-                            V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
                         along_V_h_next[p, i] = along_V_h_next_so_far.value
                         V_along_h_next[p, i] = V_along_h_next_so_far.value
+                with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                    for i in kernel.each(K):
+                        V_h_next_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
                         V_h_next[p, i] = V_h_next_so_far.value
-                    t9_so_far = kernel.running(p, "max")
+                    t11_so_far = kernel.running(p, "max")
                     for j in kernel.along(K):
-                        t8[p, j] = t8_ = V_h_next[p, j] + C[p, j]
-                        t9_so_far.add(t8_, j)
-                    t9[p] = t9_so_far.value
-                    t10[p] = where(absolute(t9[p]) < np.inf, t9[p], 0.0)
-                    t12_so_far = kernel.running(p, "sum")
+                        t10[p, j] = t10_ = V_h_next[p, j] + C[p, j]
+                        t11_so_far.add(t10_, j)
+                    t11[p] = t11_so_far.value
+                    t12[p] = where(absolute(t11[p]) < np.inf, t11[p], 0.0)
+                    t14_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        t11[p, j] = t11_ = exp(t8[p, j] - t10[p])
-                        t12_so_far.add(t11_, j)
-                    t12[p] = t12_so_far.value
-                    t13[p] = 1.0 / t12[p]
-                    t15_so_far = kernel.running(p, "sum")
+                        t13[p, j] = t13_ = exp(t10[p, j] - t12[p])
+                        t14_so_far.add(t13_, j)
+                    t14[p] = t14_so_far.value
+                with kernel.wanted("score:loss", "tangent:y"):
+                    t15[p] = 1.0 / t14[p]
+                    t17_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        y = t11[p, j] * t13[p]
-                        t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t15_so_far.add(y * t14, j)
-                    t15[p] = t15_so_far.value
+                        y = t13[p, j] * t15[p]
+                        t16 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t17_so_far.add(y * t16, j)
+                    t17[p] = t17_so_far.value
                     for j in kernel.along(K):
-                        t14 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t16[p, j] = t14 - t15[p]
+                        t16 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t18[p, j] = t16 - t17[p]
+                with kernel.wanted("score:terms themselves"):
+                    t19 = log(t14[p])
+                    t3[p] = -(t10[p, label[p]] - t12[p] - t19)
                 with kernel.wanted("score:loss"):
-                    score_loss_block[p] = -t16[p, label[p]]
+                    score_loss_block[p] = -t18[p, label[p]]
             with kernel.wanted("score:loss"):
                 deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
             for p in block.points():
                 with kernel.wanted("tangent:y"):
                     for j in kernel.along(K):
-                        y = t11[p, j] * t13[p]
-                        tangent_y_block[p, j] = y * t16[p, j]
+                        y = t13[p, j] * t15[p]
+                        tangent_y_block[p, j] = y * t18[p, j]
             with kernel.wanted("tangent:y"):
                 deliver_block(kernel, block, tangent_y, tangent_y_block, adding=True)
+            with kernel.wanted("score:terms themselves"):
+                deliver_block(kernel, block, t2, t3, adding=True)
 
-        kernel.sweep(group, forward_sweep, [h, along_h])
+        kernel.sweep(group, forward_sweep, [along_h, h])
         for p in group.points():
             with kernel.wanted("tangent:h"):
                 for j in kernel.along(H):
@@ -12757,11 +12797,12 @@ DESCRIPTION = Description(
                 "score:loss": PER_STEP,
                 "tangent:h": PER_ROW,
                 "tangent:y": PER_STEP,
+                "score:terms themselves": PER_STEP,
             },
-            added=("score:loss", "tangent:h", "tangent:y"),
-            work="6*D*H + D + 9*H**2 + 3*H*K + 214*H + 48*K + 41",
-            costs={"wide": "6*D*H + D + 9*H**2 + 3*H*K + 214*H + 48*K + 6361", "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41", "directions": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41", "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 48*K + 41"},
-            footprint="D + 76*H + 12*K + 10",
+            added=("score:loss", "tangent:h", "tangent:y", "score:terms themselves"),
+            work="6*D*H + D + 9*H**2 + 3*H*K + 214*H + 51*K + 69",
+            costs={"wide": "6*D*H + D + 9*H**2 + 3*H*K + 214*H + 51*K + 6709", "lanes": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 51*K + 69", "directions": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 51*K + 69", "stretches": "24*D*H + D + 36*H**2 + 12*H*K + 214*H + 51*K + 69"},
+            footprint="D + 76*H + 13*K + 13",
             weights=("6*D*H + 6*H**2 + 2*H*K", "3*H**2"),
             integers=("label",),
             kernels={
@@ -12846,7 +12887,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="3c36b4b17f2114a0",
     has_teams=True,
-    fingerprint="4277b0c23630e394",
+    fingerprint="dd9ea852f99a3a1e",
 )
 INTERFACE = Interface(
     DESCRIPTION,

@@ -1099,100 +1099,131 @@ def curvature_lanes(kernel):
 
 
 def pushforward_lanes(kernel):
+    real = kernel.real
     start_started = kernel.argument("start:started", PER_ROW)
     start_P = kernel.argument("start:P", PER_ROW)
     start_a = kernel.argument("start:a", PER_ROW)
     y = kernel.argument("y", PER_STEP)
     r = kernel.argument("r", PER_CALL)
+    q = kernel.argument("q", PER_CALL)
     along_r = kernel.argument("direction:r", PER_CALL)
     along_q = kernel.argument("direction:q", PER_CALL)
-    q = kernel.argument("q", PER_CALL)
     tangent_started = kernel.argument("tangent:started", PER_ROW)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_level = kernel.argument("tangent:level", PER_STEP)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     tangent_a = kernel.argument("tangent:a", PER_ROW)
     tangent_P = kernel.argument("tangent:P", PER_ROW)
+    started = kernel.state()
     P = kernel.state()
     a = kernel.state()
-    started = kernel.state()
     along_P = kernel.state()
     along_a = kernel.state()
-    t1 = kernel.buffer(BLOCK)
-    t2 = kernel.buffer(POINT)
     y_block = kernel.buffer(BLOCK)
+    t4 = kernel.buffer(POINT)
+    t1 = kernel.buffer(BLOCK)
     along_gain = kernel.buffer(POINT)
-    along_a_next = kernel.buffer(BLOCK)
     started_next_new = kernel.buffer(POINT)
-    P_was = kernel.buffer(BLOCK)
-    a_was = kernel.buffer(BLOCK)
+    along_P_next_new = kernel.buffer(POINT)
+    along_a_next = kernel.buffer(BLOCK)
     started_was = kernel.buffer(BLOCK)
+    a_was = kernel.buffer(BLOCK)
+    P_was = kernel.buffer(BLOCK)
+    t6 = kernel.buffer(POINT)
     along_P_was = kernel.buffer(BLOCK)
     along_a_was = kernel.buffer(BLOCK)
+    t7 = kernel.buffer(POINT)
     score_loss_block = kernel.buffer(BLOCK)
     tangent_level_block = kernel.buffer(BLOCK)
+    t3 = kernel.buffer(BLOCK)
     p = kernel.allocate()
 
     for group in kernel.groups():
         for p in group.points():
             with kernel.wanted("tangent:started"):
                 tangent_started.contribute(0.0, p)
-            with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+            with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level", "score:terms themselves"):
                 started[p] = start_started[p]
-                along_P[p] = 0.0
                 P[p] = start_P[p]
+            with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                along_P[p] = 0.0
             with kernel.wanted("score:loss", "tangent:a", "tangent:level"):
                 along_a[p] = 0.0
+            with kernel.wanted("score:loss", "tangent:a", "tangent:level", "score:terms themselves"):
                 a[p] = start_a[p]
 
         def forward_sweep(block):
             fetch_block(kernel, block, y_block, y)
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss"):
+                    with kernel.wanted("score:loss", "score:terms themselves"):
+                        started_was[p] = started[p]
                         P_was[p] = P[p]
                         a_was[p] = a[p]
-                        started_was[p] = started[p]
-                        along_P_was[p] = along_P[p]
-                        along_a_was[p] = along_a[p]
                     with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
                         F = P[p] + r[p]
-                        t1[p] = t1_ = 1.0 / F
-                        t2[p] = t2_ = P[p] / F
-                        diffuse = started[p] < 1.0
-                        along_F = along_P[p] + along_r[p]
-                        along_gain[p] = along_gain_ = where(diffuse, 0.0, along_P[p] * t1_ + along_F * -(t2_ * t1_))
+                        t1[p] = 1.0 / F
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level", "score:terms themselves"):
+                        F = P[p] + r[p]
+                        t4[p] = t4_ = P[p] / F
                         seen = ~isnan(y_block[p])
                         started_next_new[p] = where(seen, 1.0, started[p])
-                        gain = where(diffuse, 1.0, t2_)
-                        t3 = where(seen, along_gain_ * r[p] + along_r[p] * gain, along_P[p])
-                        along_P_next_new = t3 + along_q[p]
+                        diffuse = started[p] < 1.0
+                        gain = where(diffuse, 1.0, t4_)
                         P_next_new = where(seen, gain * r[p], P[p]) + q[p]
-                        along_P[p] = along_P_next_new
                         P[p] = P_next_new
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                        diffuse = started[p] < 1.0
+                        along_F = along_P[p] + along_r[p]
+                        along_gain[p] = along_gain_ = where(diffuse, 0.0, along_P[p] * t1[p] + along_F * -(t4[p] * t1[p]))
+                        seen = ~isnan(y_block[p])
+                        gain = where(diffuse, 1.0, t4[p])
+                        t5 = where(seen, along_gain_ * r[p] + along_r[p] * gain, along_P[p])
+                        along_P_next_new[p] = t5 + along_q[p]
                     with kernel.wanted("score:loss", "tangent:a", "tangent:level"):
                         seen = ~isnan(y_block[p])
                         v = y_block[p] - a[p]
                         along_v = -along_a[p]
                         diffuse = started[p] < 1.0
-                        gain = where(diffuse, 1.0, t2[p])
-                        along_a_next[p] = along_a_next_ = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
+                        gain = where(diffuse, 1.0, t4[p])
+                        along_a_next[p] = where(seen, along_a[p] + (along_gain[p] * v + along_v * gain), along_a[p])
+                    with kernel.wanted("score:loss"):
+                        along_P_was[p] = along_P[p]
+                        along_a_was[p] = along_a[p]
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:level", "score:terms themselves"):
+                        seen = ~isnan(y_block[p])
+                        diffuse = started[p] < 1.0
+                        gain = where(diffuse, 1.0, t4[p])
+                        v = y_block[p] - a[p]
                         a_next_new = where(seen, a[p] + gain * v, a[p])
-                        along_a[p] = along_a_next_
                         a[p] = a_next_new
-                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level", "score:terms themselves"):
                         started[p] = started_next_new[p]
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:P", "tangent:level"):
+                        along_P[p] = along_P_next_new[p]
+                    with kernel.wanted("score:loss", "tangent:a", "tangent:level"):
+                        along_a[p] = along_a_next[p]
             for p in block.points():
-                with kernel.wanted("score:loss"):
-                    F_2 = P_was[p] + r[p]
-                    t4 = 1.0 / (6.283185307179586 * F_2)
-                    v_2 = y_block[p] - a_was[p]
-                    t5 = v_2 * v_2 / F_2
+                with kernel.wanted("score:loss", "score:terms themselves"):
                     seen = ~isnan(y_block[p])
                     diffuse_2 = started_was[p] < 1.0
+                    t6[p] = where(seen & ~diffuse_2, 1.0, real(0.0))
+                    v_2 = y_block[p] - a_was[p]
+                    F_2 = P_was[p] + r[p]
+                    t7[p] = v_2 * v_2 / F_2
+                with kernel.wanted("score:loss"):
+                    F_2 = P_was[p] + r[p]
+                    t8 = 1.0 / (6.283185307179586 * F_2)
                     along_F_2 = along_P_was[p] + along_r[p]
                     along_v_2 = -along_a_was[p]
-                    t6 = along_v_2 * (2.0 * v_2) * t1[p] + along_F_2 * -(t5 * t1[p])
-                    score_loss_block[p] = where(seen & ~diffuse_2, (along_F_2 * 6.283185307179586 * t4 + t6) * 0.5, 0.0)
+                    v_2 = y_block[p] - a_was[p]
+                    t9 = along_v_2 * (2.0 * v_2) * t1[p] + along_F_2 * -(t7[p] * t1[p])
+                    score_loss_block[p] = where(t6[p] != 0.0, (along_F_2 * 6.283185307179586 * t8 + t9) * 0.5, 0.0)
+                with kernel.wanted("score:terms themselves"):
+                    F_2 = P_was[p] + r[p]
+                    t10 = log(6.283185307179586 * F_2)
+                    t11 = (t10 + t7[p]) / 2.0
+                    t3[p] = where(t6[p] != 0.0, t11, 0.0)
             with kernel.wanted("score:loss"):
                 deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
             for p in block.points():
@@ -1200,8 +1231,10 @@ def pushforward_lanes(kernel):
                     tangent_level_block[p] = along_a_next[p]
             with kernel.wanted("tangent:level"):
                 deliver_block(kernel, block, tangent_level, tangent_level_block, adding=True)
+            with kernel.wanted("score:terms themselves"):
+                deliver_block(kernel, block, t2, t3, adding=True)
 
-        kernel.sweep(group, forward_sweep, [along_P, P, along_a, a, started])
+        kernel.sweep(group, forward_sweep, [P, a, started, along_P, along_a])
         for p in group.points():
             with kernel.wanted("tangent:a"):
                 final_along_a = along_a[p]
@@ -9592,11 +9625,12 @@ DESCRIPTION = Description(
                 "tangent:P": PER_ROW,
                 "tangent:started": PER_ROW,
                 "tangent:level": PER_STEP,
+                "score:terms themselves": PER_STEP,
             },
-            added=("score:loss", "tangent:a", "tangent:P", "tangent:started", "tangent:level"),
-            work="248",
-            costs={"lanes": "248", "directions": "248", "stretches": "248"},
-            footprint="62",
+            added=("score:loss", "tangent:a", "tangent:P", "tangent:started", "tangent:level", "score:terms themselves"),
+            work="302",
+            costs={"lanes": "302", "directions": "302", "stretches": "302"},
+            footprint="66",
             weights=("0", "0"),
             kernels={
                 "lanes": pushforward_lanes,
@@ -9669,7 +9703,7 @@ DESCRIPTION = Description(
     },
     loss_clock="time",
     loss_digest="709c77212963c29d",
-    fingerprint="629a184ca6c70234",
+    fingerprint="f71cc8822ed749c1",
 )
 INTERFACE = Interface(
     DESCRIPTION,

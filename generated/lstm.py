@@ -2363,10 +2363,11 @@ def pushforward_wide(kernel):
     start_c = kernel.argument("start:c", PER_ROW, H)
     x = kernel.argument("x", PER_STEP, D)
     B = kernel.argument("B", PER_CALL, 4 * H)
-    along_B = kernel.argument("direction:B", PER_CALL, 4 * H)
     C = kernel.argument("C", PER_CALL, K)
-    along_C = kernel.argument("direction:C", PER_CALL, K)
     label = kernel.argument("label", PER_STEP)
+    along_B = kernel.argument("direction:B", PER_CALL, 4 * H)
+    along_C = kernel.argument("direction:C", PER_CALL, K)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
@@ -2375,8 +2376,8 @@ def pushforward_wide(kernel):
     W_packed = kernel.packed(4 * H, H, recurrent=True)
     along_U_packed = kernel.packed(4 * H, D)
     along_W_packed = kernel.packed(4 * H, H)
-    along_V_packed = kernel.packed(K, H)
     V_packed = kernel.packed(K, H)
+    along_V_packed = kernel.packed(K, H)
     h = kernel.state(H)
     c = kernel.state(H)
     along_h = kernel.state(H)
@@ -2387,29 +2388,30 @@ def pushforward_wide(kernel):
     f = kernel.buffer(BLOCK, H)
     i = kernel.buffer(BLOCK, H)
     g = kernel.buffer(BLOCK, H)
+    c_next = kernel.buffer(ROW, H)
     o = kernel.buffer(BLOCK, H)
     tanh_c_next = kernel.buffer(BLOCK, H)
     h_next = kernel.buffer(BLOCK, H)
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t1 = kernel.buffer(POINT, K)
+    t3 = kernel.buffer(POINT)
+    t4 = kernel.buffer(POINT)
+    t5 = kernel.buffer(BLOCK, K)
+    t6 = kernel.buffer(BLOCK)
     along_U_x = kernel.buffer(BLOCK, 4 * H)
     along_W_h = kernel.buffer(BLOCK, 4 * H)
     W_along_h = kernel.buffer(ROW, 4 * H)
     c_was = kernel.buffer(BLOCK, H)
     along_h_next = kernel.buffer(BLOCK, H)
-    V_h_next = kernel.buffer(BLOCK, K)
-    t2 = kernel.buffer(POINT, K)
-    t3 = kernel.buffer(POINT)
-    t4 = kernel.buffer(POINT)
-    t5 = kernel.buffer(POINT, K)
-    t6 = kernel.buffer(POINT)
-    t7 = kernel.buffer(POINT)
+    t9 = kernel.buffer(POINT)
     along_V_h_next = kernel.buffer(BLOCK, K)
     V_along_h_next = kernel.buffer(BLOCK, K)
-    t9 = kernel.buffer(POINT)
-    t10 = kernel.buffer(POINT, K)
+    t11 = kernel.buffer(POINT)
+    t12 = kernel.buffer(POINT, K)
     p = kernel.allocate()
-    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
         U_packed.pack(U)
         W_packed.pack(W)
     with kernel.wanted("score:loss", "tangent:y"):
@@ -2417,26 +2419,30 @@ def pushforward_wide(kernel):
     with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
         along_U_packed.pack(along_U)
         along_W_packed.pack(along_W)
-    with kernel.wanted("score:loss", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
         V_packed.pack(V)
 
     for group in kernel.groups():
-        with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
-            for p, j in group.entries(H):
-                h[p, j] = start_h[p, j]
-                c[p, j] = start_c[p, j]
-                along_h[p, j] = 0.0
-                along_c[p, j] = 0.0
+        with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
+            for p in group.points():
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
+                    for j in kernel.along(H):
+                        h[p, j] = start_h[p, j]
+                        c[p, j] = start_c[p, j]
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                    for j in kernel.along(H):
+                        along_h[p, j] = 0.0
+                        along_c[p, j] = 0.0
 
         def forward_sweep(block):
-            with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                 for p in block.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                         for j in kernel.along(D):
                             x_rows[p, j] = x[p, j]
                 U_packed.multiply(block, U_x, x_rows)
             for step in block.each_step():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                     W_packed.multiply(step, W_h, h)
                     for p, j in step.entries(H):
                         z = U_x[p, 3 * H + j] + B[p, 3 * H + j] + W_h[p, 3 * H + j]
@@ -2447,13 +2453,17 @@ def pushforward_wide(kernel):
                         i[p, j] = i_ = sigmoid(z_3)
                         z_4 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + W_h[p, 2 * H + j]
                         g[p, j] = g_ = tanh(z_4)
-                        c_next = f_ * c[p, j] + i_ * g_
-                        tanh_c_next[p, j] = tanh_c_next_ = tanh(c_next)
-                        h_next[p, j] = h_next_ = rounded(o_ * tanh_c_next_)
+                        c_next[p, j] = c_next_ = f_ * c[p, j] + i_ * g_
+                        tanh_c_next[p, j] = tanh_c_next_ = tanh(c_next_)
+                        h_next[p, j] = o_ * tanh_c_next_
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                    for p, j in step.entries(H):
                         h_was[p, j] = h[p, j]
                         c_was[p, j] = c[p, j]
-                        h[p, j] = h_next_
-                        c[p, j] = c_next
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
+                    for p, j in step.entries(H):
+                        h[p, j] = h_next[p, j]
+                        c[p, j] = c_next[p, j]
             with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
@@ -2461,6 +2471,24 @@ def pushforward_wide(kernel):
                             x_rows_2[p, j] = x[p, j]
                 along_U_packed.multiply(block, along_U_x, x_rows_2)
                 along_W_packed.multiply(block, along_W_h, h_was)
+            with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                V_packed.multiply(block, V_h_next, h_next)
+                for p in block.points():
+                    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                        t3_so_far = kernel.running(p, "max")
+                        for j in kernel.along(K):
+                            t1[p, j] = t1_ = V_h_next[p, j] + C[p, j]
+                            t3_so_far.add(t1_, j)
+                        t3[p] = t3_so_far.value
+                        t4[p] = where(absolute(t3[p]) < np.inf, t3[p], 0.0)
+                        t6_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(K):
+                            t5[p, j] = t5_ = exp(t1[p, j] - t4[p])
+                            t6_so_far.add(t5_, j)
+                        t6[p] = t6_so_far.value
+                    with kernel.wanted("score:terms themselves"):
+                        t7 = log(t6[p])
+                        t2.contribute(-(t1[p, label[p]] - t4[p] - t7), p)
             for step in block.each_step():
                 with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
                     W_packed.multiply(step, W_along_h, along_h)
@@ -2474,43 +2502,31 @@ def pushforward_wide(kernel):
                         along_c_next = along_f * c_was[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
                         along_z_4 = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
                         along_o = along_z_4 * (o[p, j] * (1.0 - o[p, j]))
-                        t1 = along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
-                        along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next[p, j] + t1 * o[p, j]
+                        t8 = along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
+                        along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next[p, j] + t8 * o[p, j]
                         along_h[p, j] = along_h_next_
                         along_c[p, j] = along_c_next
             with kernel.wanted("score:loss", "tangent:y"):
                 along_V_packed.multiply(block, along_V_h_next, h_next)
                 V_packed.multiply(block, V_along_h_next, along_h_next)
-                V_packed.multiply(block, V_h_next, h_next)
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:y"):
-                        t3_so_far = kernel.running(p, "max")
+                        t9[p] = 1.0 / t6[p]
+                        t11_so_far = kernel.running(p, "sum")
                         for j in kernel.along(K):
-                            t2[p, j] = t2_ = V_h_next[p, j] + C[p, j]
-                            t3_so_far.add(t2_, j)
-                        t3[p] = t3_so_far.value
-                        t4[p] = where(absolute(t3[p]) < np.inf, t3[p], 0.0)
-                        t6_so_far = kernel.running(p, "sum")
+                            y = t5[p, j] * t9[p]
+                            t10 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t11_so_far.add(y * t10, j)
+                        t11[p] = t11_so_far.value
                         for j in kernel.along(K):
-                            t5[p, j] = t5_ = exp(t2[p, j] - t4[p])
-                            t6_so_far.add(t5_, j)
-                        t6[p] = t6_so_far.value
-                        t7[p] = 1.0 / t6[p]
-                        t9_so_far = kernel.running(p, "sum")
-                        for j in kernel.along(K):
-                            y = t5[p, j] * t7[p]
-                            t8 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t9_so_far.add(y * t8, j)
-                        t9[p] = t9_so_far.value
-                        for j in kernel.along(K):
-                            t8 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t10[p, j] = t8 - t9[p]
+                            t10 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t12[p, j] = t10 - t11[p]
                     with kernel.wanted("score:loss"):
-                        score_loss.contribute(-t10[p, label[p]], p)
+                        score_loss.contribute(-t12[p, label[p]], p)
                     with kernel.wanted("tangent:y"):
                         for j in kernel.along(K):
-                            y = t5[p, j] * t7[p]
-                            tangent_y.contribute(y * t10[p, j], p, j)
+                            y = t5[p, j] * t9[p]
+                            tangent_y.contribute(y * t12[p, j], p, j)
 
         kernel.sweep(group, forward_sweep, [h, c, along_h, along_c])
         with kernel.wanted("tangent:h"):
@@ -2533,8 +2549,8 @@ def pushforward_lanes(kernel):
     U = kernel.argument("U", PER_CALL, 4 * H, D)
     along_U = kernel.argument("direction:U", PER_CALL, 4 * H, D)
     W = kernel.argument("W", PER_CALL, 4 * H, H)
-    along_W = kernel.argument("direction:W", PER_CALL, 4 * H, H)
     B = kernel.argument("B", PER_CALL, 4 * H)
+    along_W = kernel.argument("direction:W", PER_CALL, 4 * H, H)
     along_B = kernel.argument("direction:B", PER_CALL, 4 * H)
     along_V = kernel.argument("direction:V", PER_CALL, K, H)
     V = kernel.argument("V", PER_CALL, K, H)
@@ -2543,143 +2559,172 @@ def pushforward_lanes(kernel):
     label = kernel.argument("label", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
     tangent_c = kernel.argument("tangent:c", PER_ROW, H)
     h = kernel.state(H)
-    along_h = kernel.state(H)
     c = kernel.state(H)
+    along_h = kernel.state(H)
     along_c = kernel.state(H)
     x_block = kernel.buffer(BLOCK, D)
     U_x = kernel.buffer(BLOCK, 4 * H)
     W_h = kernel.buffer(POINT, 4 * H)
+    f = kernel.buffer(POINT, H)
+    i = kernel.buffer(POINT, H)
+    g = kernel.buffer(POINT, H)
+    c_next = kernel.buffer(POINT, H)
+    o = kernel.buffer(POINT, H)
+    tanh_c_next = kernel.buffer(POINT, H)
     along_U_x = kernel.buffer(BLOCK, 4 * H)
     along_W_h = kernel.buffer(POINT, 4 * H)
     W_along_h = kernel.buffer(POINT, 4 * H)
-    h_next = kernel.buffer(BLOCK, H)
     along_h_next = kernel.buffer(BLOCK, H)
+    h_next = kernel.buffer(BLOCK, H)
     V_h_next = kernel.buffer(POINT, K)
-    t1 = kernel.buffer(POINT, K)
-    t2 = kernel.buffer(POINT)
-    t3 = kernel.buffer(POINT)
-    t4 = kernel.buffer(BLOCK, K)
+    t4 = kernel.buffer(POINT, K)
     t5 = kernel.buffer(POINT)
-    t6 = kernel.buffer(BLOCK)
+    t6 = kernel.buffer(POINT)
+    t7 = kernel.buffer(BLOCK, K)
+    t8 = kernel.buffer(POINT)
+    t9 = kernel.buffer(BLOCK)
     along_V_h_next = kernel.buffer(POINT, K)
     V_along_h_next = kernel.buffer(POINT, K)
-    t8 = kernel.buffer(POINT)
-    t9 = kernel.buffer(BLOCK, K)
+    t11 = kernel.buffer(POINT)
+    t12 = kernel.buffer(BLOCK, K)
     score_loss_block = kernel.buffer(BLOCK)
     tangent_y_block = kernel.buffer(BLOCK, K)
+    t3 = kernel.buffer(BLOCK)
     p = kernel.allocate()
 
     for group in kernel.groups():
         for p in group.points():
-            with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                 for j in kernel.along(H):
                     h[p, j] = start_h[p, j]
                     c[p, j] = start_c[p, j]
+            with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                for j in kernel.along(H):
                     along_h[p, j] = 0.0
                     along_c[p, j] = 0.0
 
         def forward_sweep(block):
             fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                     for i_2 in kernel.each(4 * H):
                         U_x_so_far = kernel.running(p, "sum")
-                        along_U_x_so_far = kernel.running(p, "sum")
                         for j in kernel.along(D):
                             U_x_so_far.add(U[p, i_2, j] * x_block[p, j], j)
-                            along_U_x_so_far.add(along_U[p, i_2, j] * x_block[p, j], j)
                         U_x[p, i_2] = U_x_so_far.value
+                with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                    for i_2 in kernel.each(4 * H):
+                        along_U_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            along_U_x_so_far.add(along_U[p, i_2, j] * x_block[p, j], j)
                         along_U_x[p, i_2] = along_U_x_so_far.value
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
                         for i_2 in kernel.each(4 * H):
                             W_h_so_far = kernel.running(p, "sum")
+                            for j in kernel.along(H):
+                                W_h_so_far.add(W[p, i_2, j] * h[p, j], j)
+                            W_h[p, i_2] = W_h_so_far.value
+                        for j in kernel.along(H):
+                            z = U_x[p, 3 * H + j] + B[p, 3 * H + j] + W_h[p, 3 * H + j]
+                            o[p, j] = o_ = sigmoid(z)
+                            z_2 = U_x[p, H + j] + B[p, H + j] + W_h[p, H + j]
+                            f[p, j] = f_ = sigmoid(z_2)
+                            z_3 = U_x[p, j] + B[p, j] + W_h[p, j]
+                            i[p, j] = i_ = sigmoid(z_3)
+                            z_4 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + W_h[p, 2 * H + j]
+                            g[p, j] = g_ = tanh(z_4)
+                            c_next[p, j] = c_next_ = f_ * c[p, j] + i_ * g_
+                            tanh_c_next[p, j] = tanh_c_next_ = tanh(c_next_)
+                            h_next[p, j] = o_ * tanh_c_next_
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y"):
+                        for i_2 in kernel.each(4 * H):
                             along_W_h_so_far = kernel.running(p, "sum")
                             W_along_h_so_far = kernel.running(p, "sum")
                             for j in kernel.along(H):
-                                W_h_so_far.add(W[p, i_2, j] * h[p, j], j)
                                 along_W_h_so_far.add(along_W[p, i_2, j] * h[p, j], j)
                                 W_along_h_so_far.add(W[p, i_2, j] * along_h[p, j], j)
-                            W_h[p, i_2] = W_h_so_far.value
                             along_W_h[p, i_2] = along_W_h_so_far.value
                             W_along_h[p, i_2] = W_along_h_so_far.value
                         for j in kernel.along(H):
-                            z = U_x[p, 3 * H + j] + B[p, 3 * H + j] + W_h[p, 3 * H + j]
-                            o = sigmoid(z)
-                            z_2 = U_x[p, H + j] + B[p, H + j] + W_h[p, H + j]
-                            f = sigmoid(z_2)
-                            z_3 = U_x[p, j] + B[p, j] + W_h[p, j]
-                            i = sigmoid(z_3)
-                            z_4 = U_x[p, 2 * H + j] + B[p, 2 * H + j] + W_h[p, 2 * H + j]
-                            g = tanh(z_4)
-                            c_next = f * c[p, j] + i * g
-                            tanh_c_next = tanh(c_next)
-                            h_next[p, j] = h_next_ = rounded(o * tanh_c_next)
                             along_z = along_U_x[p, H + j] + along_B[p, H + j] + (along_W_h[p, H + j] + W_along_h[p, H + j])
-                            along_f = along_z * (f * (1.0 - f))
+                            along_f = along_z * (f[p, j] * (1.0 - f[p, j]))
                             along_z_2 = along_U_x[p, j] + along_B[p, j] + (along_W_h[p, j] + W_along_h[p, j])
-                            along_i = along_z_2 * (i * (1.0 - i))
+                            along_i = along_z_2 * (i[p, j] * (1.0 - i[p, j]))
                             along_z_3 = along_U_x[p, 2 * H + j] + along_B[p, 2 * H + j] + (along_W_h[p, 2 * H + j] + W_along_h[p, 2 * H + j])
-                            along_g = along_z_3 * (1.0 - g * g)
-                            along_c_next = along_f * c[p, j] + along_c[p, j] * f + (along_i * g + along_g * i)
+                            along_g = along_z_3 * (1.0 - g[p, j] * g[p, j])
+                            along_c_next = along_f * c[p, j] + along_c[p, j] * f[p, j] + (along_i * g[p, j] + along_g * i[p, j])
                             along_z_4 = along_U_x[p, 3 * H + j] + along_B[p, 3 * H + j] + (along_W_h[p, 3 * H + j] + W_along_h[p, 3 * H + j])
-                            along_o = along_z_4 * (o * (1.0 - o))
-                            along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next + along_c_next * (1.0 - tanh_c_next * tanh_c_next) * o
-                            h[p, j] = h_next_
-                            c[p, j] = c_next
+                            along_o = along_z_4 * (o[p, j] * (1.0 - o[p, j]))
+                            t1 = along_c_next * (1.0 - tanh_c_next[p, j] * tanh_c_next[p, j])
+                            along_h_next[p, j] = along_h_next_ = along_o * tanh_c_next[p, j] + t1 * o[p, j]
                             along_h[p, j] = along_h_next_
                             along_c[p, j] = along_c_next
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"):
+                        for j in kernel.along(H):
+                            h[p, j] = h_next[p, j]
+                            c[p, j] = c_next[p, j]
             for p in block.points():
                 with kernel.wanted("score:loss", "tangent:y"):
                     for i_2 in kernel.each(K):
                         along_V_h_next_so_far = kernel.running(p, "sum")
                         V_along_h_next_so_far = kernel.running(p, "sum")
-                        V_h_next_so_far = kernel.running(p, "sum")
                         for j in kernel.along(H):
                             along_V_h_next_so_far.add(along_V[p, i_2, j] * h_next[p, j], j)
                             V_along_h_next_so_far.add(V[p, i_2, j] * along_h_next[p, j], j)
-                            V_h_next_so_far.add(V[p, i_2, j] * h_next[p, j], j)
                         along_V_h_next[p, i_2] = along_V_h_next_so_far.value
                         V_along_h_next[p, i_2] = V_along_h_next_so_far.value
+                with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                    for i_2 in kernel.each(K):
+                        V_h_next_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            V_h_next_so_far.add(V[p, i_2, j] * h_next[p, j], j)
                         V_h_next[p, i_2] = V_h_next_so_far.value
-                    t2_so_far = kernel.running(p, "max")
+                    t5_so_far = kernel.running(p, "max")
                     for j in kernel.along(K):
-                        t1[p, j] = t1_ = V_h_next[p, j] + C[p, j]
-                        t2_so_far.add(t1_, j)
-                    t2[p] = t2_so_far.value
-                    t3[p] = where(absolute(t2[p]) < np.inf, t2[p], 0.0)
-                    t5_so_far = kernel.running(p, "sum")
-                    for j in kernel.along(K):
-                        t4[p, j] = t4_ = exp(t1[p, j] - t3[p])
+                        t4[p, j] = t4_ = V_h_next[p, j] + C[p, j]
                         t5_so_far.add(t4_, j)
                     t5[p] = t5_so_far.value
-                    t6[p] = 1.0 / t5[p]
+                    t6[p] = where(absolute(t5[p]) < np.inf, t5[p], 0.0)
                     t8_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        y = t4[p, j] * t6[p]
-                        t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t8_so_far.add(y * t7, j)
+                        t7[p, j] = t7_ = exp(t4[p, j] - t6[p])
+                        t8_so_far.add(t7_, j)
                     t8[p] = t8_so_far.value
+                with kernel.wanted("score:loss", "tangent:y"):
+                    t9[p] = 1.0 / t8[p]
+                    t11_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t9[p, j] = t7 - t8[p]
+                        y = t7[p, j] * t9[p]
+                        t10 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t11_so_far.add(y * t10, j)
+                    t11[p] = t11_so_far.value
+                    for j in kernel.along(K):
+                        t10 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t12[p, j] = t10 - t11[p]
+                with kernel.wanted("score:terms themselves"):
+                    t13 = log(t8[p])
+                    t3[p] = -(t4[p, label[p]] - t6[p] - t13)
                 with kernel.wanted("score:loss"):
-                    score_loss_block[p] = -t9[p, label[p]]
+                    score_loss_block[p] = -t12[p, label[p]]
             with kernel.wanted("score:loss"):
                 deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
             for p in block.points():
                 with kernel.wanted("tangent:y"):
                     for j in kernel.along(K):
-                        y = t4[p, j] * t6[p]
-                        tangent_y_block[p, j] = y * t9[p, j]
+                        y = t7[p, j] * t9[p]
+                        tangent_y_block[p, j] = y * t12[p, j]
             with kernel.wanted("tangent:y"):
                 deliver_block(kernel, block, tangent_y, tangent_y_block, adding=True)
+            with kernel.wanted("score:terms themselves"):
+                deliver_block(kernel, block, t2, t3, adding=True)
 
-        kernel.sweep(group, forward_sweep, [h, c, along_h, along_c])
+        kernel.sweep(group, forward_sweep, [along_h, along_c, h, c])
         for p in group.points():
             with kernel.wanted("tangent:h"):
                 for j in kernel.along(H):
@@ -12931,11 +12976,12 @@ DESCRIPTION = Description(
                 "tangent:h": PER_ROW,
                 "tangent:c": PER_ROW,
                 "tangent:y": PER_STEP,
+                "score:terms themselves": PER_STEP,
             },
-            added=("score:loss", "tangent:h", "tangent:c", "tangent:y"),
-            work="8*D*H + D + 12*H**2 + 3*H*K + 283*H + 48*K + 41",
-            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 283*H + 48*K + 6681", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41", "directions": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41", "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 48*K + 41"},
-            footprint="D + 90*H + 12*K + 10",
+            added=("score:loss", "tangent:h", "tangent:c", "tangent:y", "score:terms themselves"),
+            work="8*D*H + D + 12*H**2 + 3*H*K + 283*H + 51*K + 69",
+            costs={"wide": "8*D*H + D + 12*H**2 + 3*H*K + 283*H + 51*K + 7029", "lanes": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 51*K + 69", "directions": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 51*K + 69", "stretches": "32*D*H + D + 48*H**2 + 12*H*K + 283*H + 51*K + 69"},
+            footprint="D + 90*H + 13*K + 13",
             weights=("8*D*H + 8*H**2 + 2*H*K", "4*H**2"),
             integers=("label",),
             kernels={
@@ -13022,7 +13068,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="e33b5e0ed3aaf3ac",
     has_teams=True,
-    fingerprint="b34d45fec8869086",
+    fingerprint="eb1e2d5670181f11",
 )
 INTERFACE = Interface(
     DESCRIPTION,

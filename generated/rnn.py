@@ -1909,10 +1909,11 @@ def pushforward_wide(kernel):
     start_h = kernel.argument("start:h", PER_ROW, H)
     x = kernel.argument("x", PER_STEP, D)
     B = kernel.argument("B", PER_CALL, H)
-    along_B = kernel.argument("direction:B", PER_CALL, H)
     C = kernel.argument("C", PER_CALL, K)
-    along_C = kernel.argument("direction:C", PER_CALL, K)
     label = kernel.argument("label", PER_STEP)
+    along_B = kernel.argument("direction:B", PER_CALL, H)
+    along_C = kernel.argument("direction:C", PER_CALL, K)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
@@ -1920,8 +1921,8 @@ def pushforward_wide(kernel):
     W_packed = kernel.packed(H, H, recurrent=True)
     along_U_packed = kernel.packed(H, D)
     along_W_packed = kernel.packed(H, H)
-    along_V_packed = kernel.packed(K, H)
     V_packed = kernel.packed(K, H)
+    along_V_packed = kernel.packed(K, H)
     h = kernel.state(H)
     along_h = kernel.state(H)
     x_rows = kernel.buffer(BLOCK, D)
@@ -1930,23 +1931,23 @@ def pushforward_wide(kernel):
     h_next = kernel.buffer(BLOCK, H)
     x_rows_2 = kernel.buffer(BLOCK, D)
     h_was = kernel.buffer(BLOCK, H)
+    V_h_next = kernel.buffer(BLOCK, K)
+    t1 = kernel.buffer(POINT, K)
+    t3 = kernel.buffer(POINT)
+    t4 = kernel.buffer(POINT)
+    t5 = kernel.buffer(BLOCK, K)
+    t6 = kernel.buffer(BLOCK)
     along_U_x = kernel.buffer(BLOCK, H)
     along_W_h = kernel.buffer(BLOCK, H)
     W_along_h = kernel.buffer(ROW, H)
     along_h_next = kernel.buffer(BLOCK, H)
-    V_h_next = kernel.buffer(BLOCK, K)
-    t1 = kernel.buffer(POINT, K)
-    t2 = kernel.buffer(POINT)
-    t3 = kernel.buffer(POINT)
-    t4 = kernel.buffer(POINT, K)
-    t5 = kernel.buffer(POINT)
-    t6 = kernel.buffer(POINT)
+    t8 = kernel.buffer(POINT)
     along_V_h_next = kernel.buffer(BLOCK, K)
     V_along_h_next = kernel.buffer(BLOCK, K)
-    t8 = kernel.buffer(POINT)
-    t9 = kernel.buffer(POINT, K)
+    t10 = kernel.buffer(POINT)
+    t11 = kernel.buffer(POINT, K)
     p = kernel.allocate()
-    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
         U_packed.pack(U)
         W_packed.pack(W)
     with kernel.wanted("score:loss", "tangent:y"):
@@ -1954,30 +1955,38 @@ def pushforward_wide(kernel):
     with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
         along_U_packed.pack(along_U)
         along_W_packed.pack(along_W)
-    with kernel.wanted("score:loss", "tangent:y"):
+    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
         V_packed.pack(V)
 
     for group in kernel.groups():
-        with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
-            for p, j in group.entries(H):
-                h[p, j] = start_h[p, j]
-                along_h[p, j] = 0.0
+        with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+            for p in group.points():
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                    for j in kernel.along(H):
+                        h[p, j] = start_h[p, j]
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for j in kernel.along(H):
+                        along_h[p, j] = 0.0
 
         def forward_sweep(block):
-            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                 for p in block.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                         for j in kernel.along(D):
                             x_rows[p, j] = x[p, j]
                 U_packed.multiply(block, U_x, x_rows)
             for step in block.each_step():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                     W_packed.multiply(step, W_h, h)
                     for p, j in step.entries(H):
                         z = U_x[p, j] + W_h[p, j] + B[p, j]
-                        h_next[p, j] = h_next_ = tanh(z)
+                        h_next[p, j] = tanh(z)
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for p, j in step.entries(H):
                         h_was[p, j] = h[p, j]
-                        h[p, j] = h_next_
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                    for p, j in step.entries(H):
+                        h[p, j] = h_next[p, j]
             with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
@@ -1985,6 +1994,24 @@ def pushforward_wide(kernel):
                             x_rows_2[p, j] = x[p, j]
                 along_U_packed.multiply(block, along_U_x, x_rows_2)
                 along_W_packed.multiply(block, along_W_h, h_was)
+            with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                V_packed.multiply(block, V_h_next, h_next)
+                for p in block.points():
+                    with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                        t3_so_far = kernel.running(p, "max")
+                        for j in kernel.along(K):
+                            t1[p, j] = t1_ = V_h_next[p, j] + C[p, j]
+                            t3_so_far.add(t1_, j)
+                        t3[p] = t3_so_far.value
+                        t4[p] = where(absolute(t3[p]) < np.inf, t3[p], 0.0)
+                        t6_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(K):
+                            t5[p, j] = t5_ = exp(t1[p, j] - t4[p])
+                            t6_so_far.add(t5_, j)
+                        t6[p] = t6_so_far.value
+                    with kernel.wanted("score:terms themselves"):
+                        t7 = log(t6[p])
+                        t2.contribute(-(t1[p, label[p]] - t4[p] - t7), p)
             for step in block.each_step():
                 with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
                     W_packed.multiply(step, W_along_h, along_h)
@@ -1995,36 +2022,24 @@ def pushforward_wide(kernel):
             with kernel.wanted("score:loss", "tangent:y"):
                 along_V_packed.multiply(block, along_V_h_next, h_next)
                 V_packed.multiply(block, V_along_h_next, along_h_next)
-                V_packed.multiply(block, V_h_next, h_next)
                 for p in block.points():
                     with kernel.wanted("score:loss", "tangent:y"):
-                        t2_so_far = kernel.running(p, "max")
+                        t8[p] = 1.0 / t6[p]
+                        t10_so_far = kernel.running(p, "sum")
                         for j in kernel.along(K):
-                            t1[p, j] = t1_ = V_h_next[p, j] + C[p, j]
-                            t2_so_far.add(t1_, j)
-                        t2[p] = t2_so_far.value
-                        t3[p] = where(absolute(t2[p]) < np.inf, t2[p], 0.0)
-                        t5_so_far = kernel.running(p, "sum")
+                            y = t5[p, j] * t8[p]
+                            t9 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t10_so_far.add(y * t9, j)
+                        t10[p] = t10_so_far.value
                         for j in kernel.along(K):
-                            t4[p, j] = t4_ = exp(t1[p, j] - t3[p])
-                            t5_so_far.add(t4_, j)
-                        t5[p] = t5_so_far.value
-                        t6[p] = 1.0 / t5[p]
-                        t8_so_far = kernel.running(p, "sum")
-                        for j in kernel.along(K):
-                            y = t4[p, j] * t6[p]
-                            t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t8_so_far.add(y * t7, j)
-                        t8[p] = t8_so_far.value
-                        for j in kernel.along(K):
-                            t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                            t9[p, j] = t7 - t8[p]
+                            t9 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                            t11[p, j] = t9 - t10[p]
                     with kernel.wanted("score:loss"):
-                        score_loss.contribute(-t9[p, label[p]], p)
+                        score_loss.contribute(-t11[p, label[p]], p)
                     with kernel.wanted("tangent:y"):
                         for j in kernel.along(K):
-                            y = t4[p, j] * t6[p]
-                            tangent_y.contribute(y * t9[p, j], p, j)
+                            y = t5[p, j] * t8[p]
+                            tangent_y.contribute(y * t11[p, j], p, j)
 
         kernel.sweep(group, forward_sweep, [h, along_h])
         with kernel.wanted("tangent:h"):
@@ -2042,8 +2057,8 @@ def pushforward_lanes(kernel):
     U = kernel.argument("U", PER_CALL, H, D)
     along_U = kernel.argument("direction:U", PER_CALL, H, D)
     W = kernel.argument("W", PER_CALL, H, H)
-    along_W = kernel.argument("direction:W", PER_CALL, H, H)
     B = kernel.argument("B", PER_CALL, H)
+    along_W = kernel.argument("direction:W", PER_CALL, H, H)
     along_B = kernel.argument("direction:B", PER_CALL, H)
     along_V = kernel.argument("direction:V", PER_CALL, K, H)
     V = kernel.argument("V", PER_CALL, K, H)
@@ -2052,6 +2067,7 @@ def pushforward_lanes(kernel):
     label = kernel.argument("label", PER_STEP)
     score_loss = kernel.argument("score:loss", PER_STEP)
     tangent_y = kernel.argument("tangent:y", PER_STEP, K)
+    t2 = kernel.argument("score:terms themselves", PER_STEP)
     tangent_h = kernel.argument("tangent:h", PER_ROW, H)
     h = kernel.state(H)
     along_h = kernel.state(H)
@@ -2065,106 +2081,127 @@ def pushforward_lanes(kernel):
     along_h_next = kernel.buffer(BLOCK, H)
     V_h_next = kernel.buffer(POINT, K)
     t1 = kernel.buffer(POINT, K)
-    t2 = kernel.buffer(POINT)
-    t3 = kernel.buffer(POINT)
-    t4 = kernel.buffer(BLOCK, K)
+    t4 = kernel.buffer(POINT)
     t5 = kernel.buffer(POINT)
-    t6 = kernel.buffer(BLOCK)
+    t6 = kernel.buffer(BLOCK, K)
+    t7 = kernel.buffer(POINT)
+    t8 = kernel.buffer(BLOCK)
     along_V_h_next = kernel.buffer(POINT, K)
     V_along_h_next = kernel.buffer(POINT, K)
-    t8 = kernel.buffer(POINT)
-    t9 = kernel.buffer(BLOCK, K)
+    t10 = kernel.buffer(POINT)
+    t11 = kernel.buffer(BLOCK, K)
     score_loss_block = kernel.buffer(BLOCK)
     tangent_y_block = kernel.buffer(BLOCK, K)
+    t3 = kernel.buffer(BLOCK)
     p = kernel.allocate()
 
     for group in kernel.groups():
         for p in group.points():
-            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                 for j in kernel.along(H):
                     h[p, j] = start_h[p, j]
+            with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                for j in kernel.along(H):
                     along_h[p, j] = 0.0
 
         def forward_sweep(block):
             fetch_block(kernel, block, x_block, x)
             for p in block.points():
-                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                     for i in kernel.each(H):
                         U_x_so_far = kernel.running(p, "sum")
-                        along_U_x_so_far = kernel.running(p, "sum")
                         for j in kernel.along(D):
                             U_x_so_far.add(U[p, i, j] * x_block[p, j], j)
-                            along_U_x_so_far.add(along_U[p, i, j] * x_block[p, j], j)
                         U_x[p, i] = U_x_so_far.value
+                with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    for i in kernel.each(H):
+                        along_U_x_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(D):
+                            along_U_x_so_far.add(along_U[p, i, j] * x_block[p, j], j)
                         along_U_x[p, i] = along_U_x_so_far.value
             for step in block.each_step():
                 for p in step.points():
-                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
                         for i in kernel.each(H):
                             W_h_so_far = kernel.running(p, "sum")
+                            for j in kernel.along(H):
+                                W_h_so_far.add(W[p, i, j] * h[p, j], j)
+                            W_h[p, i] = W_h_so_far.value
+                        for j in kernel.along(H):
+                            z = U_x[p, j] + W_h[p, j] + B[p, j]
+                            h_next[p, j] = tanh(z)
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y"):
+                        for i in kernel.each(H):
                             along_W_h_so_far = kernel.running(p, "sum")
                             W_along_h_so_far = kernel.running(p, "sum")
                             for j in kernel.along(H):
-                                W_h_so_far.add(W[p, i, j] * h[p, j], j)
                                 along_W_h_so_far.add(along_W[p, i, j] * h[p, j], j)
                                 W_along_h_so_far.add(W[p, i, j] * along_h[p, j], j)
-                            W_h[p, i] = W_h_so_far.value
                             along_W_h[p, i] = along_W_h_so_far.value
                             W_along_h[p, i] = W_along_h_so_far.value
                         for j in kernel.along(H):
-                            z = U_x[p, j] + W_h[p, j] + B[p, j]
-                            h_next[p, j] = h_next_ = tanh(z)
                             along_z = along_U_x[p, j] + (along_W_h[p, j] + W_along_h[p, j]) + along_B[p, j]
-                            along_h_next[p, j] = along_h_next_ = rounded(along_z * (1.0 - h_next_ * h_next_))
-                            h[p, j] = h_next_
+                            along_h_next[p, j] = along_h_next_ = rounded(along_z * (1.0 - h_next[p, j] * h_next[p, j]))
                             along_h[p, j] = along_h_next_
+                    with kernel.wanted("score:loss", "tangent:h", "tangent:y", "score:terms themselves"):
+                        for j in kernel.along(H):
+                            h[p, j] = h_next[p, j]
             for p in block.points():
                 with kernel.wanted("score:loss", "tangent:y"):
                     for i in kernel.each(K):
                         along_V_h_next_so_far = kernel.running(p, "sum")
                         V_along_h_next_so_far = kernel.running(p, "sum")
-                        V_h_next_so_far = kernel.running(p, "sum")
                         for j in kernel.along(H):
                             along_V_h_next_so_far.add(along_V[p, i, j] * h_next[p, j], j)
                             V_along_h_next_so_far.add(V[p, i, j] * along_h_next[p, j], j)
-                            V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
                         along_V_h_next[p, i] = along_V_h_next_so_far.value
                         V_along_h_next[p, i] = V_along_h_next_so_far.value
+                with kernel.wanted("score:loss", "tangent:y", "score:terms themselves"):
+                    for i in kernel.each(K):
+                        V_h_next_so_far = kernel.running(p, "sum")
+                        for j in kernel.along(H):
+                            V_h_next_so_far.add(V[p, i, j] * h_next[p, j], j)
                         V_h_next[p, i] = V_h_next_so_far.value
-                    t2_so_far = kernel.running(p, "max")
+                    t4_so_far = kernel.running(p, "max")
                     for j in kernel.along(K):
                         t1[p, j] = t1_ = V_h_next[p, j] + C[p, j]
-                        t2_so_far.add(t1_, j)
-                    t2[p] = t2_so_far.value
-                    t3[p] = where(absolute(t2[p]) < np.inf, t2[p], 0.0)
-                    t5_so_far = kernel.running(p, "sum")
+                        t4_so_far.add(t1_, j)
+                    t4[p] = t4_so_far.value
+                    t5[p] = where(absolute(t4[p]) < np.inf, t4[p], 0.0)
+                    t7_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        t4[p, j] = t4_ = exp(t1[p, j] - t3[p])
-                        t5_so_far.add(t4_, j)
-                    t5[p] = t5_so_far.value
-                    t6[p] = 1.0 / t5[p]
-                    t8_so_far = kernel.running(p, "sum")
+                        t6[p, j] = t6_ = exp(t1[p, j] - t5[p])
+                        t7_so_far.add(t6_, j)
+                    t7[p] = t7_so_far.value
+                with kernel.wanted("score:loss", "tangent:y"):
+                    t8[p] = 1.0 / t7[p]
+                    t10_so_far = kernel.running(p, "sum")
                     for j in kernel.along(K):
-                        y = t4[p, j] * t6[p]
-                        t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t8_so_far.add(y * t7, j)
-                    t8[p] = t8_so_far.value
+                        y = t6[p, j] * t8[p]
+                        t9 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t10_so_far.add(y * t9, j)
+                    t10[p] = t10_so_far.value
                     for j in kernel.along(K):
-                        t7 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
-                        t9[p, j] = t7 - t8[p]
+                        t9 = along_V_h_next[p, j] + V_along_h_next[p, j] + along_C[p, j]
+                        t11[p, j] = t9 - t10[p]
+                with kernel.wanted("score:terms themselves"):
+                    t12 = log(t7[p])
+                    t3[p] = -(t1[p, label[p]] - t5[p] - t12)
                 with kernel.wanted("score:loss"):
-                    score_loss_block[p] = -t9[p, label[p]]
+                    score_loss_block[p] = -t11[p, label[p]]
             with kernel.wanted("score:loss"):
                 deliver_block(kernel, block, score_loss, score_loss_block, adding=True)
             for p in block.points():
                 with kernel.wanted("tangent:y"):
                     for j in kernel.along(K):
-                        y = t4[p, j] * t6[p]
-                        tangent_y_block[p, j] = y * t9[p, j]
+                        y = t6[p, j] * t8[p]
+                        tangent_y_block[p, j] = y * t11[p, j]
             with kernel.wanted("tangent:y"):
                 deliver_block(kernel, block, tangent_y, tangent_y_block, adding=True)
+            with kernel.wanted("score:terms themselves"):
+                deliver_block(kernel, block, t2, t3, adding=True)
 
-        kernel.sweep(group, forward_sweep, [h, along_h])
+        kernel.sweep(group, forward_sweep, [along_h, h])
         for p in group.points():
             with kernel.wanted("tangent:h"):
                 for j in kernel.along(H):
@@ -12265,11 +12302,12 @@ DESCRIPTION = Description(
                 "score:loss": PER_STEP,
                 "tangent:h": PER_ROW,
                 "tangent:y": PER_STEP,
+                "score:terms themselves": PER_STEP,
             },
-            added=("score:loss", "tangent:h", "tangent:y"),
-            work="2*D*H + D + 3*H**2 + 3*H*K + 52*H + 48*K + 41",
-            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 52*H + 48*K + 3321", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41", "directions": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 48*K + 41"},
-            footprint="D + 18*H + 12*K + 10",
+            added=("score:loss", "tangent:h", "tangent:y", "score:terms themselves"),
+            work="2*D*H + D + 3*H**2 + 3*H*K + 52*H + 51*K + 69",
+            costs={"wide": "2*D*H + D + 3*H**2 + 3*H*K + 52*H + 51*K + 3669", "lanes": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 51*K + 69", "directions": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 51*K + 69", "stretches": "8*D*H + D + 12*H**2 + 12*H*K + 52*H + 51*K + 69"},
+            footprint="D + 18*H + 13*K + 13",
             weights=("2*D*H + 2*H**2 + 2*H*K", "H**2"),
             integers=("label",),
             kernels={
@@ -12350,7 +12388,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="cad2f13552a88c12",
     has_teams=True,
-    fingerprint="d1645fb54ffe4eea",
+    fingerprint="f31f6de73730dcc4",
 )
 INTERFACE = Interface(
     DESCRIPTION,

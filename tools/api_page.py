@@ -15,7 +15,8 @@ import symgrad as sg
 HEAD = """# Every public name
 
 `import symgrad as sg`. `help(sg.fit)` has the rest of a description, and [the README](../README.md#documentation) lists
-the pages that explain them. This page is written from the code, by `make generated`.
+the pages that explain them. A generated module's `**inputs` also hold its [options](module.md#options), such as
+`lengths=`, `state=` and `seed=`. This page is written from the code, by `make generated`.
 """
 #: A name goes under the first heading that has the start of the module which defines it.
 HEADINGS = {
@@ -37,7 +38,11 @@ NEVER_CALLED = (sg.Model, sg.Layer, sg.Estimate, sg.Fit, sg.ModelError, sg.Conve
 
 def _signature(thing: Any) -> str:
     """Users do not make results or errors, and they subclass a model or a layer."""
-    if not (inspect.isfunction(thing) or inspect.ismethod(thing) or inspect.isclass(thing)) or thing in NEVER_CALLED:
+    if (
+        not (inspect.isfunction(thing) or inspect.ismethod(thing) or inspect.isclass(thing))
+        or thing in NEVER_CALLED
+        or thing.__name__ == "Result"
+    ):
         return ""
     parts = inspect.signature(thing.__init__ if inspect.isclass(thing) else thing).parameters.values()
     shown = [part.replace(annotation=part.empty) for part in parts if part.name != "self"]
@@ -51,7 +56,7 @@ def _rows(name: str, thing: Any) -> Iterator[str]:
     summary = " ".join((doc or "").split("\n\n")[0].split()).replace("|", "\\|")
     yield f"| `{name}{_signature(thing)}` | {summary} |"
     for member, part in vars(thing).items() if inspect.isclass(thing) and thing is not sg.ModelError else ():
-        if not member.startswith("_") and hasattr(part, "__get__"):
+        if not member.startswith("_") and hasattr(part, "__get__") and not inspect.ismemberdescriptor(part):
             yield from _rows(f"{name.removeprefix('sg.')}.{member}", getattr(thing, member))
 
 
@@ -66,7 +71,7 @@ def text() -> str:
         if inspect.isclass(layer) and issubclass(layer, sg.Layer):
             sections["Layers"] += _rows(f"sg.layers.{name}", layer)
     module = runpy.run_path(str(Path(__file__).parent.parent / "generated" / "garch.py"))
-    for name in sorted(set(module["__all__"]) - {"Result"}):
+    for name in sorted(module["__all__"], key=str.lower):
         sections["A generated module"] += _rows(name, module[name])
     tables = (
         f"## {heading}\n\n| Name | Is |\n|---|---|\n" + "\n".join(rows) + "\n" for heading, rows in sections.items()

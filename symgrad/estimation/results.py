@@ -25,9 +25,10 @@ class ConvergenceError(RuntimeError):
 @dataclasses.dataclass(eq=False, repr=False)
 class Estimate:
     """A minimum of the loss, with its standard errors. `summary()` gives the table.
+    The dict `params` has all the parameters, and `stderr` those that were estimated.
 
-    `params` has all the parameters, and `stderr` those that were estimated. `covariance` is over the entries of those,
-    flattened in the order declared, which `names` lists. `reasons` says, by those names, why a standard error is NaN.
+    `covariance` is over the entries of those, flattened in the order declared, which `names` lists. `reasons` says,
+    by those names, why a standard error is NaN.
     """
 
     params: dict[str, np.ndarray]

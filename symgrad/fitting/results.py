@@ -67,7 +67,7 @@ _GROUPS = ("latest", "totals", "squares", "state")
 
 @dataclasses.dataclass
 class Fit:
-    """The trained parameters, the loss of each update and that on the validation inputs after each of the `epochs`.
+    """The trained `params`, the `losses` of the updates, and the `validation_losses` after each of the `epochs`.
 
     Losses are for one example at one step. A run that was resumed includes those from before.
     """

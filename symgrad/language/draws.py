@@ -34,8 +34,9 @@ def normal(
     per_step: bool = False,
     clock: Clock | None = None,
 ) -> Value:
-    """A Gaussian draw, with exactly one scale. It is drawn anew each step if `per_step` or its arguments vary in time.
+    """A Gaussian draw, with exactly one of `std`, `var`, `cov`, `factor` and `precision`.
 
+    It is drawn anew each step if `per_step` or its arguments vary in time.
     `factor=R` means the covariance R Rᵀ, and `precision=(d, u)` the inverse of diag(d) + u uᵀ. With `cov=` or
     `factor=`, a stack of means or of matrices draws a stack of independent vectors.
     """

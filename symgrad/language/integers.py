@@ -21,20 +21,23 @@ from .lengths import shape_given
 from .values import Value, entry_by_entry
 
 
-def _place_of_extreme(name: str, turned: Callable[[Node], Node]) -> Callable[..., Value]:
+def _place_of_extreme(name: str, extreme: str, turned: Callable[[Node], Node]) -> Callable[..., Value]:
     def function(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Value:
-        """The first place of the extreme, or of a NaN. With no `axis` it is a place in the flattened value."""
         node = turned(as_node(x))
         axes = range(node.rank) if axis is None else [axis_of(node, axis)]
         found = integers.argmax(*((reshape(node, (size_of(node.shape),)), [0]) if axis is None else (node, axes)))
         kept = tuple(ONE if own in axes else length for own, length in enumerate(node.shape))
         return Value(reshape(found, kept) if keepdims else found)
 
+    function.__doc__ = f"The first place of the {extreme}, or of a NaN. With no `axis`, a place in the flattened value."
     function.__name__ = function.__qualname__ = name
     return checks_arguments(entry_by_entry(function))
 
 
-argmax, argmin = _place_of_extreme("argmax", lambda x: x), _place_of_extreme("argmin", negative)
+argmax, argmin = (
+    _place_of_extreme("argmax", "largest entry", lambda x: x),
+    _place_of_extreme("argmin", "least entry", negative),
+)
 
 
 @checks_arguments

@@ -11,7 +11,7 @@ _OF_ENTRIES = {
     "asin": "The inverse sine, for x from -1 to 1.",
     "asinh": "The inverse hyperbolic sine.",
     "atan": "The inverse tangent.",
-    "atan2": "The angle of a point, from -π to π. As in NumPy, the first argument is the vertical coordinate.",
+    "atan2": "The angle of the point (x, y), from -π to π.",
     "atanh": "The inverse hyperbolic tangent, for x between -1 and 1.",
     "ceil": "The least whole number not below x. Its slope is 0.",
     "cos": "The cosine.",
