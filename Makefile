@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# `make test PROGRAMS=1` also runs the examples, the pages of the manual and other whole programs.
+MARKS := not slow$(if $(PROGRAMS),, and not program)
 
 .PHONY: run test sweep arm lint generated
 
@@ -8,7 +10,7 @@ run: $(VENV)/.installed
 	$(BIN)/python examples/char_lm.py --model rnn --seconds 30
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(MARKS)"
 
 sweep: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 --dist worksteal -m slow

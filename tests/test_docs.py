@@ -23,6 +23,7 @@ def commands(page, program):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
+@pytest.mark.program
 def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
     """One that starts with `# name.py` is also that file, for the page's commands, which run first."""
     for snippet in snippets(page):

@@ -1,9 +1,12 @@
 """The Kalman smoother among the examples, against that of statsmodels."""
 
 import numpy as np
+import pytest
 from statsmodels.datasets import co2
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 from test_examples import numbers_after, run
+
+pytestmark = pytest.mark.program
 
 WEEKS_IN_A_YEAR = 365.25 / 7
 

@@ -1,7 +1,10 @@
 import re
 
 import pandas as pd
+import pytest
 from test_examples import numbers_after, run
+
+pytestmark = pytest.mark.program
 
 
 def test_translate_dates_learns_to_translate_held_out_dates(tmp_path):

@@ -7,6 +7,8 @@ import pytest
 from harness.forks import printed_by_program
 from modules import ROOT, finish, start
 
+pytestmark = pytest.mark.program
+
 EXAMPLES = ROOT / "examples"
 
 

@@ -10,6 +10,8 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 from statsmodels.tsa.api import SARIMAX, MarkovRegression
 from test_examples import EXAMPLES, numbers_after, run
 
+pytestmark = pytest.mark.program
+
 
 def printed_by(name, tmp_path):
     text = run(name, "--picture", tmp_path / "a picture.png")

@@ -8,6 +8,8 @@ from test_examples import EXAMPLES, numbers_after, run
 
 import symgrad as sg
 
+pytestmark = pytest.mark.program
+
 
 def printed(name, folder, *arguments):
     text = run(name, *arguments, "--backend", "numpy", "--picture", folder / "picture.png")

@@ -62,6 +62,7 @@ def test_a_copy_ends_with_a_program_that_is_killed():
 
 
 @needs_fork
+@pytest.mark.program
 def test_the_idle_core_changes_neither_a_module_nor_a_refusal():
     program = """
     import os, symgrad as sg

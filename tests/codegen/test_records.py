@@ -246,6 +246,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.program
 def test_later_processes_need_no_compiler_until_symgrad_changes(run, tmp_path):
     (loss, square, _), (other, same, _) = run(2, 2)
     assert loss == other == 4 and square == same

@@ -31,6 +31,7 @@ class Sine(sg.Model):
     loss = sg.sin(a)
 
 
+@pytest.mark.program
 def test_the_text_is_the_same_under_any_hash_seed(tmp_path):
     (tmp_path / "wave_model.py").write_text(SOURCE)
     program = (
@@ -97,6 +98,7 @@ def test_a_generation_killed_as_it_writes_leaves_the_old_module_whole(tmp_path):
     assert sg.generate(Garch, tmp_path).read_bytes() != before
 
 
+@pytest.mark.program
 def test_two_processes_generate_and_compile_one_model_at_once(tmp_path):
     program = """
         import pathlib, sys, time, symgrad

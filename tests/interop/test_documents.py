@@ -15,6 +15,8 @@ from symgrad.models.gru import GRU
 from symgrad.models.lstm import LSTM
 from symgrad.models.rnn import RNN
 
+pytestmark = pytest.mark.program
+
 
 def numbers(pattern, text):
     return [float(number) for number in re.findall(pattern + r" (-?\d+\.\d+)", text)]

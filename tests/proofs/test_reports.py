@@ -18,6 +18,7 @@ from symgrad.proofs.typeset import mathml, plain
 PAIR = ["bonnet", "generator-drift-plus-sign"]
 
 
+@pytest.mark.program
 def test_the_whole_library_as_json_and_as_a_page(capsys, tmp_path):
     assert run([], False, True, tmp_path / "new" / "proofs.html") == 0
     rows = json.loads(capsys.readouterr().out)

@@ -99,6 +99,7 @@ def test_the_kernels_bear_infinities_and_distances_of_zero(backend, dtype, layou
     assert_awkward_gradient(held_to(module, layout) if layout else module)
 
 
+@pytest.mark.program
 def test_so_do_they_without_fused_multiply_adds():
     program = """
         from calculus.derivatives.test_singular_points import Awkward, assert_awkward_gradient, built

@@ -7,6 +7,8 @@ from scipy.stats import norm
 from sklearn.datasets import load_breast_cancer
 from test_examples import numbers_after, run
 
+pytestmark = pytest.mark.program
+
 
 def printed(name, folder, *arguments):
     text = run(name, *arguments, "--picture", folder / "picture.png")

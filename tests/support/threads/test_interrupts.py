@@ -15,7 +15,7 @@ from modules import built, finish, output_of, start
 
 import symgrad as sg
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+pytestmark = [pytest.mark.program, pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")]
 
 
 class Mixing(sg.Model):
