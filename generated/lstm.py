@@ -3754,7 +3754,7 @@ FEWEST_STEPS_TO_STRETCH = 2048
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
 #: not depend on the dtype.
-CACHED_FOOTPRINT = 10_000
+CACHED_FOOTPRINT, CACHED_FOOTPRINT_WITHOUT_TAPE = 10_000, 20_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
 #: The points that repay a thread for packing and summing weights of its own.
@@ -3776,7 +3776,8 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
+        cached = CACHED_FOOTPRINT
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / cached) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         costs[ACROSS_STEPS] = of_row["lanes"] * rows * COST_OF_A_LONE_ROW + sums * width / 2 + setup
@@ -13068,7 +13069,7 @@ DESCRIPTION = Description(
     loss_clock="time",
     loss_digest="e33b5e0ed3aaf3ac",
     has_teams=True,
-    fingerprint="eb1e2d5670181f11",
+    fingerprint="369f5ec5a4b5f7c2",
 )
 INTERFACE = Interface(
     DESCRIPTION,

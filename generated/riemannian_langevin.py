@@ -3477,7 +3477,7 @@ COST_OF_A_LONE_ROW, COST_OF_DIRECTIONS = 10, 10
 COST_OF_A_SUM_IN_LANES = 1000
 #: A vector of rows that each compute this many numbers leaves the cache, which doubles its cost. Its bytes do
 #: not depend on the dtype.
-CACHED_FOOTPRINT = 10_000
+CACHED_FOOTPRINT, CACHED_FOOTPRINT_WITHOUT_TAPE = 10_000, 20_000
 #: The work that repays each further thread, and the sums that cost as much again to take back.
 WORK_FOR_A_THREAD, SUMS_FOR_A_THREAD = 1.25e6, 25_000
 
@@ -3495,7 +3495,8 @@ def layout_costs(plan: Any) -> dict[str, float]:
         # Each lane has sums of its own, which it also spills from time to time.
         sums = sum(math.prod(plan.row_shape(key, PER_ROW)) for key in plan.results) * vectors
         sums = COST_OF_A_SUM_IN_LANES * (sums + plan.sums_length * (1 + vectors * steps / 128))
-        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / CACHED_FOOTPRINT) ** 2
+        cached = CACHED_FOOTPRINT
+        crowding = 1 + float(formula_value(plan.entry_point.footprint, plan.sizes) / cached) ** 2
         setup = float(formula_value(plan.entry_point.setup, plan.sizes))
         costs[ACROSS_ROWS] = (of_row["lanes"] * vectors * ROWS_IN_VECTOR * crowding + sums) * width + setup
         # A caller's own direction is the only one.
@@ -12296,7 +12297,7 @@ DESCRIPTION = Description(
     },
     loss_digest="1678791aa5943baf",
     sample_loss="smooth",
-    fingerprint="6161b3ac391c5921",
+    fingerprint="1f8dc54bd4b89f2e",
 )
 INTERFACE = SampledInterface(
     DESCRIPTION,
