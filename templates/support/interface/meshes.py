@@ -124,6 +124,10 @@ def plan_on_mesh(plan: Plan, mesh: Mesh, given: dict[str, np.ndarray]) -> Plan:
             fine.by_sample |= {key} if hidden > 1 else set()
         elif differs:
             fine.batched.add(key)
+    if differs:
+        # Each example has the gradient of a series on its own mesh, even if the kernel never reads that series.
+        slopes = (key for key in keys_of_each_step(plan, plan.entry_point.results) if key.startswith("grad:"))
+        fine.batched |= {key.removeprefix("grad:") for key in slopes} & plan.shapes.keys()
     if mesh.counts is not None:
         fine.lengths = plan.lengths | {"time": key_of_lengths}
     # The layout and the threads' shares settle the last bits, so they must not depend on the width.

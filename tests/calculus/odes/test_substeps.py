@@ -298,3 +298,18 @@ def test_a_path_that_is_resumed_with_its_seed_has_new_noise(start):
     first = module.forward({}, times=[start, start + 1], **options)
     second = module.forward({}, times=[start + 1, start + 2], state=first.state, **options)
     assert np.var(second.state["x"]) == pytest.approx(2, rel=0.1)
+
+
+def test_a_shared_series_that_is_never_read_has_no_gradient_on_unequal_meshes():
+    class Unread(sg.Model):
+        rate, unread, push, x = sg.data(), sg.series(2), sg.series(), sg.state()
+        k = sg.param()
+        x.init, x.d = 1, (push - k * rate * x**2) * sg.dt
+        loss = x.final
+
+    module, inputs = built(Unread, "numpy"), {"unread": np.ones((3, 2)), "push": np.ones(3), "duration": 1}
+    whole, *parts = (
+        module.gradient({"k": 1}, rate=rate, **inputs, wrt=("unread", "push")).grad for rate in ([2, 30], 2, 30)
+    )
+    np.testing.assert_array_equal(whole["unread"], np.zeros((3, 2)))
+    np.testing.assert_allclose(whole["push"], parts[0]["push"] + parts[1]["push"], rtol=1e-12)
