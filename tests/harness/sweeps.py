@@ -65,8 +65,6 @@ class Guarded:
         module.is_worth_rounds = lambda *costs: "common" in words.split()
         # So each tape is an array of its own, between guards.
         module.RECYCLED_BYTES = np.inf
-        # Each array of a plan takes mappings, of which a process may have only so many.
-        module.MOST_PLANS = 16
         module.allowed_processors, compile_staged = lambda: 64, module.compile_staged
 
         def recording(body, dtypes, name, details):
@@ -87,6 +85,9 @@ class Guarded:
         with guarded(self.at_end):
             got = outcome(self.module, trial, copy.deepcopy(arguments))
         self.module.np.drop()
+        # Each array of a plan takes mappings, of which a process may have only so many.
+        self.module.INTERFACE.plans.clear()
+        gc.collect(0)
         return got
 
 
@@ -133,6 +134,4 @@ def sweep(processors, path, reference_path, words, ranges, share, may_be_delicat
             wrong = differences(side.outcome(trial, arguments), want, tolerance_of(model, trial))
             assert not wrong or (may_be_delicate and is_delicate(plain, reference, trial, want)), wrong
         kernels[processor] = side.kernels
-        side.module.INTERFACE.plans.clear()
-        gc.collect()
     return kernels
