@@ -66,7 +66,8 @@ def test_numba_agrees_with_numpy(kind, seed):
     module, plain = built(model, "numba", rng.choice(["float64", "float64", "float32"])), built(model, "numpy")
     description, options = module.DESCRIPTION, ["inputs", "mixed", *["ragged"] * module.DESCRIPTION.has_time]
     options += ["uneven", "substeps"] if kind == "flow" else ["windows", "noise"]
-    words = ["gradient", rng.choice(["entries", "rows"]), *(option for option in options if rng.random() < 0.6)]
+    entry_point = "gradient" if "gradient" in description.entry_points else "pullback"
+    words = [entry_point, rng.choice(["entries", "rows"]), *(option for option in options if rng.random() < 0.6)]
     ranges = dict.fromkeys(description.sizes, (1, 9)) | {"batch": (1, 33)}
     ranges |= {"steps": (1, 17)} if description.has_time else {}
     ranges |= {"samples": (2, 65)} if description.is_random else {}
